@@ -1,0 +1,4 @@
+from planogram.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Array types, and the index arithmetic of ragged arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(sizes: Array) -> Array:
+    """Where each group starts, then where the last one ends: [2, 3] -> [0, 2, 5]."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=offsets[1:])
+    return offsets
+
+
+def group_of(sizes: Array) -> Array:
+    """Each element's group: [2, 3] -> [0, 0, 1, 1, 1]."""
+    return np.arange(len(sizes)).repeat(sizes)
+
+
+def ranges(starts: Array, sizes: Array) -> Array:
+    """Several aranges, joined: starts [10, 20] and sizes [2, 3] -> [10, 11, 20, 21, 22]."""
+    offsets = offsets_of(sizes)
+    joined: Array = (starts - offsets[:-1]).repeat(sizes) + np.arange(offsets[-1])
+    return joined
+
+
+def changes(values: Array) -> Array:
+    """True where a run of equal values begins."""
+    changed = np.ones(len(values), bool)
+    changed[1:] = values[1:] != values[:-1]
+    return changed
+
+
+def run_starts(begins: Array) -> Array:
+    """For each element, the index at which its run began."""
+    return np.maximum.accumulate(np.arange(len(begins)) * begins)

@@ -1,0 +1,1 @@
+"""Metrics, estimators, verdicts and experiments."""

@@ -1,0 +1,1 @@
+"""Schema, encoding and history: arrays in, arrays out."""

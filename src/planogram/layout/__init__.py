@@ -1,0 +1,1 @@
+"""Methods that learn which layout to show."""

@@ -1,0 +1,1 @@
+"""HTTP, state, exploration and the decision log."""
