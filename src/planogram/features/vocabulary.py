@@ -1,0 +1,52 @@
+"""From hashed categories to the rows of an embedding table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from planogram.arrays import Array
+from planogram.features.cells import MISSING
+
+MAX_VALUES = 50_000  # in one column; the rarest beyond it count as unseen
+PADDING = 0
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Codes for the token columns of one block.
+
+    Code 0 is a missing value. Each column then has a range of its own, whose first code stands for
+    every value that was rare or unseen in training.
+    """
+
+    keys: Array  # sorted: column index << 32 | hash, with hash 0 opening each column's range
+
+    @classmethod
+    def fit(cls, tokens: Array, token_columns: Array, min_count: int = 3) -> "Vocabulary":
+        """`tokens` is [row, place], and `token_columns` gives each place's column."""
+        keys = [np.zeros(0, "u8")]
+        for column in np.unique(token_columns):
+            values, counts = np.unique(tokens[:, token_columns == column], return_counts=True)
+            counts[values == MISSING] = 0
+            common = np.argsort(-counts, kind="stable")[:MAX_VALUES]
+            known = np.sort(values[common[counts[common] >= min_count]])
+            keys.append(np.uint64(column) << np.uint64(32) | np.append(0, known).astype("u8"))
+        return cls(np.concatenate(keys))
+
+    @property
+    def size(self) -> int:
+        return len(self.keys) + 1
+
+    @cached_property
+    def unseen(self) -> Array:
+        """Each column's code for an unseen value."""
+        return np.flatnonzero(self.keys.astype("u4") == MISSING) + 1
+
+    def encode(self, tokens: Array, token_columns: Array) -> Array:
+        """[row, place] hashes as int32 codes."""
+        wanted = token_columns.astype("u8") << np.uint64(32) | tokens
+        found = self.keys.searchsorted(wanted, "right")
+        codes = np.where(self.keys[found - 1] == wanted, found, self.unseen[token_columns])
+        codes[tokens == MISSING] = PADDING
+        return codes.astype(np.int32)
