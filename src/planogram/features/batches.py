@@ -1,0 +1,105 @@
+"""Encoded pages as the padded batches that networks read."""
+
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from planogram.arrays import Array, offsets_of, ranges
+from planogram.features.encoding import Encoded
+
+T = TypeVar("T")
+STRETCH_PAGES = 32  # a longer session is cut into stretches, each led in by the pages before it
+_ATTENTION_WIDTH = 64  # beyond this many items, a page's cost grows with the square of its size
+
+
+class Batch(NamedTuple, Generic[T]):
+    """Pages lie end to end in time order. Targets are those to score; the rest lead up to them."""
+
+    numbers: T  # [item, feature] every row that the batch refers to, once
+    codes: T  # [item, place]
+    context: T  # [page, feature]
+    context_codes: T  # [page, place]
+    depth: T  # [page] earlier pages in the session
+    arrived: T  # [page, 2] clicks and reward since the previous page
+    items: T  # [page, slot] into `item`, in initial order
+    present: T  # [page, slot] 1 for a candidate, 0 for padding
+    exposure: T  # [page, slot] of the slot shown; for later pages only
+    clicked: T  # [page, click] into `item`: the user's last clicks, newest first
+    ago: T  # [page, click] pages since; 0 for padding
+    is_new: T  # [page, click] 1 if it came in since the previous page
+    targets: T  # [target] into `page`
+    signals: T  # [target, slot, feature]
+    rank: T  # [target, slot] initial position from 1; 0 if unknown
+
+
+def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Array], Array]:
+    """The batch for `targets`, each with up to `reach` earlier pages of its session.
+
+    Also returns [target, slot] rows of `encoded`, with -1 for padding.
+    """
+    lead = np.minimum(encoded.depth[targets], reach)
+    pages = np.unique(ranges(targets - lead, lead + 1))
+    target_at, sizes, starts = pages.searchsorted(targets), encoded.sizes[pages], encoded.offsets[pages]
+    slots = np.arange(max(sizes.max(), 1))
+    present = slots < sizes[:, None]
+    rows = np.where(present, starts[:, None] + slots, -1)
+
+    first_row = encoded.offsets[encoded.first]
+    own = ranges(starts[target_at], sizes[target_at])
+    rows[target_at.repeat(sizes[target_at]), encoded.place[own - first_row]] = own
+    target_rows = rows[target_at]
+
+    ago = encoded.ago[pages]
+    n_clicks = max(np.count_nonzero(ago.any(axis=0)), 1)
+    clicked = (starts[:, None] - encoded.clicked[pages, :n_clicks]) * (ago[:, :n_clicks] > 0)
+    safe_rows = rows.clip(0)
+    table, index = np.unique(np.append(safe_rows, clicked), return_inverse=True)
+    signals = encoded.signals.take((target_rows - first_row).clip(0), axis=0)
+    batch = Batch(
+        numbers=encoded.numbers.take(table, axis=0),
+        codes=encoded.codes.take(table, axis=0),
+        context=encoded.context[pages],
+        context_codes=encoded.context_codes[pages],
+        depth=encoded.depth[pages],
+        arrived=encoded.arrived[pages],
+        items=index[: rows.size].reshape(rows.shape),
+        present=present.astype("f4"),
+        exposure=encoded.exposure[safe_rows] * present,
+        clicked=index[rows.size :].reshape(clicked.shape),
+        ago=ago[:, :n_clicks].astype("i8"),
+        is_new=encoded.is_new[pages, :n_clicks].astype("f4"),
+        targets=target_at,
+        signals=signals,
+        rank=np.nan_to_num(signals[:, :, 0]).astype("i8"),
+    )
+    return batch, target_rows
+
+
+def plan_batches(
+    encoded: Encoded, pages: Array, batch_rows: int, rng: np.random.Generator | None = None
+) -> list[Array]:
+    """Deal sorted `pages` into batches of about `batch_rows` slots, keeping sessions together.
+
+    Sessions of like width share a batch, so that little of it is padding. `rng` shuffles them.
+    """
+    pages = pages[encoded.sizes[pages] > 0]
+    if not len(pages):
+        return []
+    begins = (encoded.depth[pages] == 0) | (np.diff(pages, prepend=-2) != 1)
+    session_starts = np.flatnonzero(begins)
+    into_session = np.arange(len(pages)) - session_starts[begins.cumsum() - 1]
+    starts = np.flatnonzero(into_session % STRETCH_PAGES == 0)
+    lengths = np.diff(starts, append=len(pages))
+    widths = np.maximum.reduceat(encoded.sizes[pages], starts)
+
+    band = np.ceil(np.log(widths) / np.log(1.3))
+    order = np.lexsort((rng.permutation(len(starts)) if rng else starts, band))
+    dealt = pages[ranges(starts[order], lengths[order])]
+    costs = (lengths * widths * np.maximum(widths / _ATTENTION_WIDTH, 1))[order]
+    batch_of = np.cumsum(costs) // batch_rows
+    # A band far wider than the one before it would swamp that one's last batch with padding.
+    is_cut = (np.diff(batch_of) > 0) | (np.diff(band[order] // 3) > 0)
+    cuts = offsets_of(lengths[order])[[0, *(np.flatnonzero(is_cut) + 1), len(order)]]
+    batches = [np.sort(dealt[start:stop]) for start, stop in pairwise(cuts)]
+    return [batches[index] for index in rng.permutation(len(batches))] if rng else batches
