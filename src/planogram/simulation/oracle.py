@@ -57,7 +57,7 @@ class Oracle:
         self._evidence[user] = 1
 
     def _chances(self, pages: Array) -> tuple[Array, Array]:
-        """Of a click in the top slot and of a purchase after it, [page, candidate, intent, budget]."""
+        """Of a click in the top slot, then a purchase: [page, candidate, intent, budget]."""
         rules = self._rules
         category = rules.traits(pages["item"], "category")
         wanted = (category[..., None] == np.arange(len(rules.demand)))[..., None]

@@ -48,7 +48,7 @@ class Sample:
         return expected
 
     def session_rewards(self, reward: Reward = "click") -> Array:
-        """Each session's sum of expected page rewards, paired across rankers on one traffic seed."""
+        """Each session's expected page rewards, summed. Paired across rankers on one seed."""
         return np.bincount(self.pages["shopper"]["session"], self.page_rewards(reward=reward))
 
     def lift(self, scores: Scores, reward: Reward = "click") -> float:
