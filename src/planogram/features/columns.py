@@ -77,6 +77,15 @@ class Block(msgspec.Struct, frozen=True, dict=True):
                     records[field][:, span] = _convert(values, column)
         _drop_infinities(records)
 
+    def fill_from_block(self, records: Array, other: "Block", source: Array) -> None:
+        for field, spans in self.spans.items():
+            records[field] = cells.MISSING if field == "tokens" else np.nan
+            held = {(column.name, column.kind): span for column, span in other.spans[field]}
+            for column, span in spans:
+                if there := held.get((column.name, column.kind)):
+                    values = source[field][:, there][:, : column.width]
+                    records[field][:, span][:, : values.shape[1]] = values
+
 
 class Columns(msgspec.Struct, frozen=True, dict=True):
     """Everything that a model reads from a log."""
@@ -102,6 +111,11 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
     @property
     def kinds(self) -> dict[str, Kind]:
         return {column.name: column.kind for column in self.context.columns + self.item.columns}
+
+    @property
+    def shard_rows(self) -> int:
+        """How many rows to read at once: fewer when they are wide."""
+        return min(500_000, (128 << 20) // self.row_dtype.itemsize)
 
     @cached_property
     def page_dtype(self) -> np.dtype[Any]:
@@ -131,6 +145,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
                 ("outcomes", "f4", per_outcome),  # the final amount, NaN if unknown; the label
                 ("slot", "i2"),  # from 1; 0 if it has none
                 ("initial", "i2"),  # from 1; 0 if unknown
+                ("shown", "?"),  # in the end; history reads `hidden_at`
                 *self.item.fields(),
             ],
             align=True,

@@ -56,7 +56,8 @@ class Pages:
         rows["item"] = _ids(shard["item_id"])
         rows["slot"] = shard["position"].to_numpy()
         rows["initial"] = shard["initial_position"].to_numpy()
-        rows["hidden_at"] = np.where(shard["shown"].to_numpy(), np.inf, _when(shard, "shown_at"))
+        rows["shown"], hidden_at = shard["shown"].to_numpy(), _when(shard, "hidden_at")
+        rows["hidden_at"] = np.where(rows["shown"] & (hidden_at == -np.inf), np.inf, hidden_at)
         rows["outcomes"] = np.nan
         for index, name in enumerate(columns.outcomes):
             rows["arrival"][:, index] = _when(shard, f"{name}_at")
@@ -89,7 +90,7 @@ class Pages:
         columns.context.fill_from_values(page, [context])
 
         rows = np.zeros(len(items) + 1, columns.row_dtype)
-        rows["hidden_at"] = np.inf
+        rows["hidden_at"], rows["shown"] = np.inf, True
         rows["arrival"] = -np.inf
         candidates = rows[:-1]
         candidates["item"] = [cells.hash_id(item["item_id"]) for item in items]
@@ -100,6 +101,25 @@ class Pages:
     @classmethod
     def concat(cls, parts: Sequence["Pages"]) -> "Pages":
         return cls(_join([part.pages for part in parts]), _join([part.rows for part in parts]))
+
+    def conformed(self, stored: Columns, wanted: Columns) -> "Pages":
+        """These pages, made for `stored`, as `wanted` reads them. What they lack is missing."""
+        if stored == wanted:
+            return self
+        pages = np.zeros(len(self), wanted.page_dtype)
+        rows = np.zeros(len(self.rows), wanted.row_dtype)
+        for name in ("owner", "session", "key", "time", "size", "layout", "randomized"):
+            pages[name] = self.pages[name]
+        for name in ("item", "hidden_at", "slot", "initial", "shown"):
+            rows[name] = self.rows[name]
+        rows["arrival"] = -np.inf
+        for name in set(stored.outcomes) & set(wanted.outcomes):
+            there, here = stored.outcomes.index(name), wanted.outcomes.index(name)
+            for field in ("arrival", "first", "outcomes"):
+                rows[field][:, here] = self.rows[field][:, there]
+        wanted.context.fill_from_block(pages, stored.context, self.pages)
+        wanted.item.fill_from_block(rows, stored.item, self.rows)
+        return Pages(pages, rows)
 
     def take(self, index: Array) -> "Pages":
         """The pages at `index`, with their rows."""

@@ -48,7 +48,7 @@ class Schema:
         cls, sample: Pages, columns: Columns, reward: Mapping[str, float], spans_time: bool
     ) -> "Schema":
         rows, item, context = sample.rows, columns.item, columns.context
-        shown = (rows["hidden_at"] == np.inf) & (rows["slot"] > 0)
+        shown = rows["shown"] & (rows["slot"] > 0)
         amounts = np.nan_to_num(rows["outcomes"][shown]).astype("f8")
         engaged = (amounts[:, _engaging(columns, reward)] != 0).any(axis=1)
         values = amounts[engaged] @ _weights(columns, reward)

@@ -43,10 +43,17 @@ class Vocabulary:
         """Each column's code for an unseen value."""
         return np.flatnonzero(self.keys.astype("u4") == MISSING) + 1
 
+    def codes_in(self, other: "Vocabulary") -> Array:
+        """For each of these codes, the one that `other` gives the same value."""
+        return np.append(PADDING, other._look_up(self.keys, (self.keys >> np.uint64(32)).astype("i8")))
+
     def encode(self, tokens: Array, token_columns: Array) -> Array:
         """[row, place] hashes as int32 codes."""
         wanted = token_columns.astype("u8") << np.uint64(32) | tokens
-        found = self.keys.searchsorted(wanted, "right")
-        codes = np.where(self.keys[found - 1] == wanted, found, self.unseen[token_columns])
+        codes = self._look_up(wanted, token_columns)
         codes[tokens == MISSING] = PADDING
         return codes.astype(np.int32)
+
+    def _look_up(self, keys: Array, columns: Array) -> Array:
+        found = self.keys.searchsorted(keys, "right")
+        return np.where(self.keys[found - 1] == keys, found, self.unseen[columns])

@@ -1,7 +1,7 @@
 """The processes that share one job under `torchrun`; a team of one otherwise."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -28,6 +28,12 @@ class Team:
         if self.size > 1:
             dist.all_gather_object(everyone, mine)
         return everyone
+
+    def exchange(self, mine: Sequence[T]) -> Iterator[T]:
+        """Every member's values, a few at a time, so that all are never in memory at once."""
+        for index in range(max(self.gather(len(mine)))):
+            for offered in self.gather(list(mine[index : index + 1])):
+                yield from offered
 
     def average(self, tensors: Iterable[torch.Tensor]) -> None:
         """Replace each tensor with its mean over the team, in one exchange."""

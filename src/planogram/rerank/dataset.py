@@ -1,0 +1,170 @@
+"""A log made ready for training: encoded shards, labels, and which sessions validate."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from planogram.arrays import Array, ranges
+from planogram.bundle.reranker import end_seconds
+from planogram.errors import InputError
+from planogram.features.cells import hash_id
+from planogram.features.columns import Columns, hashed
+from planogram.features.counters import LAST_TICK, Counters, Counts, Reading, horizon_of
+from planogram.features.encoding import Encoded, encode_shard
+from planogram.features.memory import MAX_CELLS, MAX_ITEMS, OPEN_SESSION_SECONDS, Memory, last_pages
+from planogram.features.pages import Pages
+from planogram.features.schema import Schema, with_item_id
+from planogram.logs.disguise import usable_features
+from planogram.logs.log import Log
+from planogram.logs.options import Kind
+from planogram.progress import progress
+from planogram.rerank.labels import Labels
+from planogram.scratch import Scratch
+from planogram.training.team import ALONE, Team
+
+VALIDATION_SHARE = 0.12
+MAX_VALIDATION_ROWS = 150_000
+FOLDS = 8  # for item rates, where new pages will not come after the training log
+_VALIDATION_SEED = 7919  # unlike any seed that split the log before it came here
+
+
+@dataclass(frozen=True)
+class Shard:
+    encoded: Encoded
+    labels: Labels
+    training: Array  # indexes of pages with a known label
+    validation: Array
+    owners: Array  # [page]
+
+    def rows_of(self, pages: Array) -> Array:
+        return ranges(self.encoded.offsets[pages], self.encoded.sizes[pages])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One team member's shards, and what all members share."""
+
+    schema: Schema
+    shards: list[Shard]
+    memory: Memory
+    remembered_since: float | None
+    fingerprints: list[Array]
+    training_rows: int  # of the whole team
+
+
+def build_dataset(
+    log: Log, reward: Mapping[str, float], team: Team = ALONE, earlier: Schema | None = None
+) -> Dataset:
+    """Two passes: one counts each item's outcomes, the next encodes. A warm start has `earlier`."""
+    validating = _validation_sessions(log)
+    columns, sample = _read_sample(log, reward, earlier)
+    schema = _fit_schema(log, columns, Pages.concat(sample), reward, validating)
+    if earlier:
+        vocabularies = ("item_vocabulary", "context_vocabulary")
+        schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})
+    everything: Iterable[Pages] = sample
+    if sum(map(len, sample)) < log.n_pages or team.size > 1:
+        rows = min(columns.shard_rows, log.n_rows // team.size + 1)
+        tables = log.shards(rows, part=(team.rank, team.size))
+        everything = (Pages.from_shard(table, columns).candidates() for table in tables)
+    del sample
+
+    scratch, shards, counts = Scratch(), [], []
+    with progress("Reading", None) as advance:
+        for pages in everything:
+            ticks = None if schema.facts.spans_time else _folds(pages, validating)
+            counts.append(Counts.of_pages(pages, ticks).kept_in(scratch))
+            shards.append(Pages(scratch.keep(pages.pages), scratch.keep(pages.rows)))
+            advance()
+    if team.size > 1:
+        counts = [part.kept_in(scratch) for part in team.exchange(counts)]
+    counters = Counters.build(counts, scratch)
+    del counts, everything
+
+    end_time = end_seconds(log)
+    since = None if log.has("user_id") else (end_time or np.finfo("f8").max) - OPEN_SESSION_SECONDS
+    remembered = last_pages(team.gather(last_pages(shards, since)), since)
+    fingerprints = list(team.exchange([pages.fingerprints() for pages in shards]))
+    read = partial(_as_of, counters) if schema.facts.spans_time else partial(_out_of_fold, counters, validating)
+    ready = []
+    with progress("Building features", len(shards)) as advance:
+        while shards:
+            pages = shards.pop(0)
+            labels = Labels.of(pages, schema, end_time).kept_in(scratch)
+            is_labelled = np.bincount(pages.page_of_row, labels.known, len(pages)) > 0
+            validates = np.isin(pages.pages["session"], validating)
+            split = (np.flatnonzero(is_labelled & part) for part in (~validates, validates))
+            encoded = encode_shard(pages, schema, read, scratch)
+            ready.append(Shard(encoded, labels, *split, owners=pages.pages["owner"].copy()))
+            advance()
+
+    thinned = counters.thinned(MAX_CELLS, MAX_ITEMS)
+    training_rows = sum(team.gather(sum(int(s.encoded.sizes[s.training].sum()) for s in ready)))
+    return Dataset(schema, ready, Memory(thinned, remembered), since, fingerprints, training_rows)
+
+
+def _validation_sessions(log: Log) -> Array:
+    """Hashes of the sessions that choose when to stop. A handful of sessions all train."""
+    if log.n_sessions < 20:
+        return np.zeros(0, "u8")
+    share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / log.n_rows)
+    tables: Iterator[pa.Table] = log.split(test=share, seed=_VALIDATION_SEED)[1].shards()
+    return np.concatenate([hashed(table["session_id"].unique(), hash_id, "u8") for table in tables])
+
+
+def _read_sample(
+    log: Log, reward: Mapping[str, float], earlier: Schema | None
+) -> tuple[Columns, list[Pages]]:
+    """The columns to read, and the first shards. Each shard is a random set of owners."""
+    tables = log.shards()
+    first = next(tables)
+    columns = earlier.columns if earlier else _choose_columns(log, first, reward)
+    sample = [Pages.from_shard(first, columns).candidates()]
+    while sum(len(pages.rows) for pages in sample) < 2 * columns.shard_rows:
+        if (table := next(tables, None)) is None:
+            break
+        sample.append(Pages.from_shard(table, columns).candidates())
+    return columns, sample
+
+
+def _choose_columns(log: Log, shard: pa.Table, reward: Mapping[str, float]) -> Columns:
+    kinds: dict[str, Kind] = usable_features(log, reward)
+    if log.has("layout"):
+        kinds["layout"] = "category"
+    outcomes = sorted(log.outcomes, key=lambda name: (name != "click", name not in reward, name))
+    items = shard.filter(shard["item_id"].is_valid()) if shard["item_id"].null_count else shard
+    return with_item_id(Columns.infer(items, kinds, outcomes))
+
+
+def _fit_schema(
+    log: Log, columns: Columns, pages: Pages, reward: Mapping[str, float], validating: Array
+) -> Schema:
+    training = pages.take(np.flatnonzero(~np.isin(pages.pages["session"], validating)))
+    is_rewarded = [name in reward for name in columns.outcomes]
+    rewarded = training.rows["outcomes"][training.rows["shown"]][:, is_rewarded]
+    if not np.nan_to_num(rewarded).any():
+        raise InputError(
+            f"No shown item in the training sessions has any {' or '.join(reward)}, so there is "
+            "nothing to learn an order from. Give a longer log, or another --reward."
+        )
+    return Schema.fit(training, columns, reward, log.spans_time)
+
+
+def _folds(pages: Pages, validating: Array) -> Array:
+    """An owner's pages share a fold. Validation has one of its own, which no page counts."""
+    folds = (pages.pages["owner"] % FOLDS).astype("i8")
+    return np.where(np.isin(pages.pages["session"], validating), FOLDS, folds)
+
+
+def _as_of(counters: Counters, pages: Pages) -> Reading:
+    return counters.at(pages.rows["item"], horizon_of(pages.pages["time"])[pages.page_of_row])
+
+
+def _out_of_fold(counters: Counters, validating: Array, pages: Pages) -> Reading:
+    items, fold = pages.rows["item"], _folds(pages, validating)[pages.page_of_row]
+    every, before = counters.at(items, np.full(len(items), FOLDS)), counters.at(items, fold)
+    through = counters.at(items, np.minimum(fold + 1, FOLDS))
+    return Reading(every.sums - through.sums + before.sums, np.full(len(items), LAST_TICK))
