@@ -77,10 +77,11 @@ def draw_rules(family: str, seed: int) -> Rules:
 
     pushy = rng.permutation(np.linspace(-1, 1, _N))
     memory = _draw_memory(traits, pushy, rng)
-    earning = 0.22 * pushy + effect(0.1, layout=_N) + effect(0.15, device=2, layout=_N)
+    earning = 0.3 * pushy + effect(0.05, layout=_N) + effect(0.12, device=2, layout=_N)
     earning = earning + effect(0.25, member=2) + effect(0.2, query=4)
-    staying = rng.uniform(0.9, 1.4) - 0.4 * pushy + effect(0.15, layout=_N)
-    staying = staying + effect(0.2, device=2, layout=_N) + effect(0.2, member=2)
+    earning = earning + effect(0.08, member=2, layout=_N) + effect(0.1, query=4, layout=_N)
+    staying = rng.uniform(0.9, 1.4) - 0.35 * pushy + effect(0.08, layout=_N)
+    staying = staying + effect(0.15, device=2, layout=_N) + effect(0.2, member=2)
     staying = staying - rng.uniform(0, 0.06) * _along(page=MAX_PAGES)
     next_query = np.broadcast_to(0.7 * np.eye(4)[:, None] + 0.3 / 4, (4, _N, 4))
     if "funnel" in traits:
@@ -118,8 +119,8 @@ def _draw_memory(traits: set[str], pushy: Array, rng: np.random.Generator) -> Me
         stock = np.arange(9)[:, None]
         load = np.digitize(pushy, [0, 0.8])
         tired = np.minimum(stock, rng.integers(4, 9)) + np.zeros(_N)
-        wilting = 1 - rng.uniform(0, 0.06) * tired
-        return Memory(np.minimum(stock + load, 8), wilting, 0.3 - rng.uniform(0.12, 0.25) * tired)
+        wilting = 1 - rng.uniform(0, 0.04) * tired
+        return Memory(np.minimum(stock + load, 8), wilting, 0.2 - rng.uniform(0.06, 0.16) * tired)
     if "last" in traits:
         repeated = np.eye(_N + 1, _N, -1)
         jarring = rng.normal(0, 0.2, repeated.shape) - rng.uniform(0.4, 0.9) * repeated

@@ -107,10 +107,15 @@ class LayoutShop:
 
 
 def simulate_layouts(
-    sessions: int = 50_000, *, family: str = "fatigue", logger: str = "uniform", seed: int = 0
+    sessions: int = 50_000,
+    *,
+    family: str = "fatigue",
+    logger: str = "uniform",
+    seed: int = 0,
+    shop_seed: int = 0,
 ) -> pa.Table:
-    """A layout log from the shop that `family` and `seed` draw."""
-    return LayoutShop(family, seed).log(sessions, logger)
+    """A layout log. `family` and `shop_seed` draw the shop, and `seed` its shoppers."""
+    return LayoutShop(family, shop_seed).log(sessions, logger, seed)
 
 
 def uniform(visits: Visits) -> Array:

@@ -1,0 +1,78 @@
+"""Learning which layouts production shows where."""
+
+import msgspec
+import numpy as np
+
+from planogram.arrays import Array
+from planogram.bundle.layout_logger import Logger, LoggerDetails, logger_features
+from planogram.evaluation.layout.steps import Steps
+from planogram.threads import usable_cores
+
+_MAX_CELLS = 240_000  # pages times layouts: the cost of one round
+_LEAST_PAGES = 200
+_EXPECTED_PAGES = 20  # fewer than these may as well be none
+_ROUNDS = 60
+
+
+def fit_logger(steps: Steps, usable: Array | None = None) -> Logger:
+    """Boosted trees that predict the logged layout, from the `usable` steps or from all."""
+    at = np.arange(len(steps)) if usable is None else np.flatnonzero(usable)
+    shown = np.bincount(steps.layout[at], minlength=len(steps.allowed)) + 0.5
+    offered = (steps.allowed[:, at] / steps.allowed[:, at].sum(0)).sum(1) + 0.5
+    at = np.sort(np.random.default_rng(0).permutation(at)[: max(_MAX_CELLS // len(shown), 10_000)])
+    base = Logger(
+        LoggerDetails(np.log(shown / offered).tolist(), _EXPECTED_PAGES / max(len(at), 1))
+    )
+    if len(at) < _LEAST_PAGES:
+        return base
+    return Logger(msgspec.structs.replace(base.details, trees=_boost(steps, at, base)))
+
+
+def cross_fitted_chances(steps: Steps, choice: Array, folds: int) -> tuple[Array, Array]:
+    """The logger's estimated chance of each logged layout, and whether it has tried `choice`."""
+    propensity, tried = np.empty(len(steps)), np.empty(len(steps), bool)
+    for fold in range(folds):
+        held_out = steps.cluster % folds == fold
+        logger, at = fit_logger(steps, ~held_out), np.flatnonzero(held_out)
+        if len(at):
+            chances = logger.chances(steps.state[:, at], steps.allowed[:, at])
+            least = min(logger.details.least_chance, 0.1 / len(chances))
+            propensity[at] = np.maximum(chances[steps.layout[at], np.arange(len(at))], least)
+            tried[at] = logger.has_tried(chances)[choice[at], np.arange(len(at))]
+    return propensity, tried
+
+
+def _boost(steps: Steps, at: Array, base: Logger) -> str | None:
+    import lightgbm  # slow to import, and a log with propensities is judged without it
+
+    def dataset(part: Array, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+        features = logger_features(steps.state[:, part], steps.allowed[:, part])
+        odds = base.base_odds(steps.allowed[:, part]).T
+        return lightgbm.Dataset(features, steps.layout[part], reference=reference, init_score=odds)
+
+    checks = np.arange(len(at)) % 5 == 0
+    training = dataset(at[~checks])
+    parameters = {
+        "objective": "multiclass",
+        "num_class": len(steps.allowed),
+        "learning_rate": 0.4,
+        "num_leaves": 24,
+        "max_bin": 31,
+        "lambda_l2": 3.0,
+        "min_gain_to_split": 14.0,  # a chi-square that the best of many idle columns seldom reaches
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": usable_cores(),
+        "verbosity": -1,
+    }
+    trees = lightgbm.train(
+        parameters,
+        training,
+        _ROUNDS,
+        valid_sets=[dataset(at[checks], training)],
+        callbacks=[lightgbm.early_stopping(2, verbose=False, min_delta=2e-3)],
+    )
+    chances = base.chances(steps.state[:, :0], steps.allowed[:, at[checks]])
+    untrained = -np.log(chances[steps.layout[at[checks]], np.arange(checks.sum())]).mean()
+    helped = trees.best_score["valid_0"]["multi_logloss"] < untrained - 1e-3
+    return trees.model_to_string() if helped else None
