@@ -6,6 +6,7 @@ import msgspec
 
 Kind = Literal["number", "category", "list", "date", "text", "vector"]
 Empty = Literal["zero", "unknown"]
+METADATA_KEY = "planogram"  # where a Parquet file or Arrow table records its ReadOptions
 
 ROLES = (
     "session_id",
@@ -26,6 +27,14 @@ ROLES = (
 )
 # Outcomes by their name alone, in the order in which the default reward is chosen.
 STANDARD_OUTCOMES = ("reward", "click", "revenue", "purchase")
+
+
+class FileFormat(msgspec.Struct, frozen=True, kw_only=True):
+    """Answers for text files that are ambiguous. They belong to a file, so no model keeps them."""
+
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True):

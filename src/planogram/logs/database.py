@@ -1,0 +1,132 @@
+"""A private DuckDB database that is bounded in memory and leaves nothing on disk."""
+
+import itertools
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from planogram.errors import InputError
+from planogram.threads import usable_cores
+
+_BASE_MEMORY_MB = 1024
+_MEMORY_MB_PER_THREAD = 160  # each thread sorts and hashes in buffers of its own
+_MAX_THREADS = 8
+
+
+class Database:
+    """Tables live in memory, or compressed in a scratch file when the input is `large`."""
+
+    def __init__(self, large: bool = False) -> None:
+        self.large = large
+        self._names = itertools.count()
+        scratch = tempfile.mkdtemp(prefix="planogram-")
+        threads = min(usable_cores(), _MAX_THREADS)
+        self.connection = duckdb.connect(
+            Path(scratch, "scratch.duckdb") if large else ":memory:",
+            config={
+                "threads": threads,
+                "memory_limit": f"{_BASE_MEMORY_MB + threads * _MEMORY_MB_PER_THREAD}MB",
+                "temp_directory": str(Path(scratch, "spill")),
+                "autoinstall_known_extensions": False,
+                "python_enable_replacements": False,
+                "enable_external_file_cache": False,
+            },
+        )
+        self.close = weakref.finalize(self, _discard, self.connection, scratch)
+        self.run("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def run(self, query: str) -> None:
+        self.connection.execute(query)
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query).fetchall()
+
+    def row(self, query: str) -> tuple[Any, ...]:
+        return self.rows(query)[0]
+
+    def value(self, query: str) -> Any:
+        return self.row(query)[0]
+
+    def arrow(self, query: str) -> pa.Table:
+        return self.connection.sql(query).to_arrow_table()
+
+    def stream(self, query: str) -> pa.RecordBatchReader:
+        """Read a result in batches, while other queries go on."""
+        reader = self.connection.cursor().sql(query).to_arrow_reader(100_000)
+
+        def batches(_keep_open: Database) -> Iterator[pa.RecordBatch]:
+            yield from reader
+
+        return pa.RecordBatchReader.from_batches(reader.schema, batches(self))
+
+    def types(self, query: str) -> dict[str, str]:
+        """The columns that `query` gives, with their SQL types."""
+        return {name: kind for name, kind, *_ in self.rows(f"DESCRIBE {query}")}
+
+    def table(self, query: str) -> str:
+        """Store a result, in its order, and return the new table's name."""
+        return self._create("TABLE", query)
+
+    def view(self, query: str) -> str:
+        return self._create("VIEW", query)
+
+    @contextmanager
+    def borrowing(self, table: pa.Table) -> Iterator[str]:
+        """Yield a name under which queries can read `table`."""
+        name = f"t{next(self._names)}"
+        self.connection.register(name, table)
+        try:
+            yield name
+        finally:
+            self.connection.unregister(name)
+
+    def _create(self, what: str, query: str) -> str:
+        name = f"t{next(self._names)}"
+        self.run(f"CREATE {what} {name} AS {query}")
+        return name
+
+
+def _discard(connection: duckdb.DuckDBPyConnection, scratch: str) -> None:
+    connection.execute("PRAGMA disable_checkpoint_on_shutdown")
+    connection.close()
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def quoted(name: str) -> str:
+    """A column name that stays a name, whatever it holds."""
+    return '"' + name.replace("\0", "").replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    """Text that stays text in a query."""
+    return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def literals(texts: Iterable[object]) -> str:
+    return "[" + ", ".join(map(literal, texts)) + "]"
+
+
+@contextmanager
+def blaming(
+    source: object, remedy: str = "Check that it is whole and of that format."
+) -> Iterator[None]:
+    """Report a failure to parse `source` as bad input."""
+    try:
+        yield
+    except (
+        duckdb.InvalidInputException,
+        duckdb.ConversionException,
+        duckdb.IOException,
+        duckdb.NotImplementedException,
+        pa.ArrowException,
+        OSError,
+    ) as error:
+        cause = str(error).splitlines()[0].split("Error: ", 1)[-1].rstrip(". ")
+        raise InputError(f"Cannot read {source}: {cause}. {remedy}") from error

@@ -1,0 +1,117 @@
+"""Rows grouped into pages, pages into sessions, and sessions under owners."""
+
+from dataclasses import dataclass
+
+from planogram.logs.columns import Plan
+from planogram.logs.database import Database
+
+SESSION_GAP = "INTERVAL 30 MINUTE"
+PAGE_ROLES = ("user_id", "layout", "allowed_layouts", "propensity", "variant", "randomized")
+PAGE_LEVEL = ("session_id", "page_id", "timestamp", *PAGE_ROLES)
+_MAX_USERS_IN_SESSION = 3  # a visitor may log in, and someone else after them
+_ROWS_IN_BUCKET = 500_000
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """`rows` and `pages` join on (`_scope`, `page_id`): a page id need only be unique in its scope.
+
+    `pages` has `_page` (its place in shard order), `_owner`, `session_id`, `timestamp`, `_size`,
+    `_first_row`, `_ranked` (it has an upstream order), each of PAGE_ROLES that the log has, and `_disputed`, which names a role on which
+    the page's rows disagree.
+    """
+
+    rows: str
+    pages: str
+    sessions_by_user: bool
+
+
+def group_pages(database: Database, typed: str, plan: Plan, n_rows: int, exact: bool) -> Grouping:
+    """`exact` says that session ids are known to be unique across users."""
+    by_user = not exact and _sessions_repeat_across_users(database, typed, plan)
+    rows = _with_keys(database, typed, plan, by_user)
+    roles = [role for role in PAGE_ROLES if role in plan.roles]
+    disputes = "".join(
+        f"WHEN min({role}) <> max({role}) THEN '{role}' "
+        for role in roles
+        if role in ("layout", "variant", "randomized", "user_id")
+        or (role == "propensity" and "layout" in roles)
+    )
+    pages = f"""SELECT _scope, page_id, min(_session) AS _session, count(*)::INTEGER AS _size,
+            min(_row) AS _first_row,
+            {"min(timestamp)" if "timestamp" in plan.roles else "NULL::TIMESTAMP"} AS timestamp,
+            {f"CASE {disputes} END" if disputes else "NULL::VARCHAR"} AS _disputed
+            {", max(initial_position) >= 0 AS _ranked" * ("initial_position" in plan.roles)}
+            {"".join(f", max({role}) AS {role}" for role in roles)}
+        FROM {rows} GROUP BY _scope, page_id"""
+    order = page_order(plan)
+    owner = "'s:' || session_id"
+    if "user_id" in roles:
+        first_user = f"arg_min_null(user_id, ({order})) OVER (PARTITION BY session_id)"
+        owner = f"coalesce('u:' || {first_user}, {owner})"
+    # In a large log, neighbouring owners should be strangers, even if ids rise with time.
+    buckets = n_rows // _ROWS_IN_BUCKET
+    mixed = f"hash(_owner) % {buckets}, " if buckets > 1 else ""
+    table = database.table(
+        f"""SELECT * EXCLUDE (_session), {owner} AS _owner FROM ({_with_sessions(pages, plan)})
+        ORDER BY {mixed}_owner, {order}"""
+    )
+    return Grouping(rows, database.view(f"SELECT rowid AS _page, * FROM {table}"), by_user)
+
+
+def page_order(plan: Plan) -> str:
+    """Time order. Ties go by page id, with page 2 before page 10, and never by the file's order."""
+    if "timestamp" not in plan.roles:
+        return "_first_row"
+    return "timestamp, strlen(page_id), page_id, _scope"
+
+
+def _sessions_repeat_across_users(database: Database, typed: str, plan: Plan) -> bool:
+    """Whether session ids only count each user's visits: 1, 2, 3."""
+    if not {"session_id", "user_id"} <= plan.roles.keys():
+        return False
+    most = database.value(
+        f"""SELECT max(users) FROM (SELECT count(*) AS users FROM (
+            SELECT DISTINCT hash(session_id) AS session, hash(user_id) FROM {typed}
+            WHERE session_id IS NOT NULL AND user_id IS NOT NULL) GROUP BY session)"""
+    )
+    return bool(most and most > _MAX_USERS_IN_SESSION)
+
+
+def _with_keys(database: Database, typed: str, plan: Plan, by_user: bool) -> str:
+    session = "session_id" if "session_id" in plan.roles else "NULL::VARCHAR"
+    user = "user_id" if "user_id" in plan.roles else "NULL::VARCHAR"
+    if by_user:
+        session = "coalesce(user_id || '/' || session_id, session_id)"
+    keyed = f"""SELECT *, {session} AS _session,
+        coalesce(_session, chr(31) || {user}, '') AS _scope FROM {typed}"""
+    if "page_id" in plan.roles:
+        return database.view(keyed)
+    if "timestamp" not in plan.roles:
+        return database.view(f"SELECT *, (_row + 1)::VARCHAR AS page_id FROM ({keyed})")
+    # Rows of one instant go by what was known beforehand; the rest only orders exact twins.
+    known = ", ".join(["0", *(column.field for column in plan.of("feature"))])
+    rest = ", ".join(column.field for column in plan.of("role", "outcome"))
+    return database.table(
+        f"""SELECT *, (row_number() OVER (PARTITION BY _scope
+            ORDER BY timestamp, hash({known}), hash({rest})))::VARCHAR AS page_id FROM ({keyed})"""
+    )
+
+
+def _with_sessions(pages: str, plan: Plan) -> str:
+    """Give a session to each page that names none: its user's run of pages, or its own."""
+    if "user_id" not in plan.roles:
+        return f"SELECT *, coalesce(_session, page_id) AS session_id FROM ({pages})"
+    if "timestamp" not in plan.roles:
+        own = "coalesce(_session, user_id || '/' || page_id, page_id)"
+        return f"SELECT *, {own} AS session_id FROM ({pages})"
+    return f"""WITH pages AS MATERIALIZED ({pages})
+        SELECT *, coalesce(_session, page_id) AS session_id FROM pages
+        WHERE _session IS NOT NULL OR user_id IS NULL
+        UNION ALL
+        SELECT * EXCLUDE (_began), user_id || '@' || strftime(
+            max(_began) OVER (PARTITION BY user_id ORDER BY timestamp), '%Y-%m-%dT%H:%M:%S')
+        FROM (
+            SELECT *, CASE WHEN timestamp - lag(timestamp) OVER (PARTITION BY user_id
+                ORDER BY timestamp) <= {SESSION_GAP} THEN NULL ELSE timestamp END AS _began
+            FROM pages WHERE _session IS NULL AND user_id IS NOT NULL)"""

@@ -1,0 +1,82 @@
+"""Times as people write them: epochs in any unit, ISO in any zone, and local date formats."""
+
+import re
+from collections.abc import Iterable
+from itertools import product
+
+from planogram.logs.database import literals
+
+_CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
+_YEAR_FIRST = re.compile(rf"\d{{4}}[-/]\d\d?[-/]\d\d?{_CLOCK}")
+_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(?:\d{{4}}|(?<!\.)\d\d){_CLOCK}")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_NAMED = re.compile(
+    rf"(?:[a-z]{{3}}, )?(?:\d\d?[- ]{_MONTH}|{_MONTH} \d\d?,?)[- ]\d\d(?:\d\d)?{_CLOCK}", re.I
+)
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?")
+_SERIAL = re.compile(r"(3[6-9]|[45]\d)\d{3}([.,]\d+)?")  # days, from 1998 to 2064
+_UNZONED_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?(Z|\+00(:00)?| UTC)?"
+
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S%z")
+_NAMED_DAYS = ("%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%a %d %b %Y")
+
+
+def is_date(value: str) -> bool:
+    return any(form.fullmatch(value) for form in (_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED))
+
+
+def date_order(values: Iterable[str]) -> str | None:
+    """The order that dates such as 31/01/2024 prove, if any does."""
+    for match in filter(None, map(_YEAR_LAST.fullmatch, values)):
+        if int(match[1]) > 12 or (match[2] == "." and int(match[3]) <= 12):
+            return "dmy"
+        if int(match[3]) > 12:
+            return "mdy"
+    return None
+
+
+def needing_order(values: Iterable[str]) -> str | None:
+    return next(filter(_YEAR_LAST.fullmatch, values), None)
+
+
+def are_compact(values: Iterable[str]) -> bool:
+    """Whether these are all like 20240131 or 20240131235959."""
+    return all(map(_COMPACT.fullmatch, values))
+
+
+def are_serials(values: Iterable[str]) -> bool:
+    """Whether these are all days since 1900, as a spreadsheet keeps them."""
+    return all(map(_SERIAL.fullmatch, values))
+
+
+def compact_sql(text: str) -> str:
+    return f"try_strptime({text}, ['%Y%m%d', '%Y%m%d%H%M%S'])"
+
+
+def serial_sql(days: str) -> str:
+    seconds = f"try_cast(round(({days} - 25569) * 86400) AS BIGINT)"
+    return f"try(make_timestamp({seconds} * 1000000))"
+
+
+def epoch_sql(number: str) -> str:
+    """Seconds, milli-, micro- or nanoseconds: since 1973 their sizes do not overlap."""
+    micros = f"""CASE WHEN abs({number}) < 1e11 THEN {number} * 1000000
+        WHEN abs({number}) < 1e14 THEN {number} * 1000
+        WHEN abs({number}) < 1e17 THEN {number} ELSE {number} // 1000 END"""
+    return f"make_timestamp(try_cast({micros} AS BIGINT))"
+
+
+def time_sql(text: str, order: str | None = None) -> str:
+    """SQL for the UTC time in a text cell, or null. A time with no zone is taken as UTC."""
+    zone_joined = rf"regexp_replace(trim({text}), ' (GMT|UTC)?([-+]\d\d)', '\2')"
+    words = rf"regexp_replace(regexp_replace({zone_joined}, ',| GMT$| UTC$', '', 'g'), '^(\w+)[-/.](\w+)[-/.]', '\1 \2 ')"  # noqa: E501
+    days = {"dmy": ("%d %m %y", "%d %m %Y"), "mdy": ("%m %d %y", "%m %d %Y")}.get(order or "", ())
+    forms = [day + clock for day, clock in product((*days, *_NAMED_DAYS, "%Y %m %d"), _CLOCKS)]
+    return rf"""CASE
+        WHEN regexp_full_match({text}, '{_UNZONED_ISO}') THEN try_cast({text} AS TIMESTAMP)
+        WHEN regexp_full_match({text}, '\d{{1,18}}|1\d{{18}}') THEN {epoch_sql(f"{text}::BIGINT")}
+        WHEN regexp_full_match({text}, '\d+[.eE][-+.eE\d]+')
+            THEN {epoch_sql(f"try_cast({text} AS DOUBLE)")}
+        WHEN regexp_matches({text}, '^\s*\d{{4}}[-/]') AND NOT regexp_matches({text}, '(?i)[ap]m')
+            THEN try_cast({zone_joined} AS TIMESTAMPTZ)::TIMESTAMP
+        ELSE try_strptime({words}, {literals(forms)})::TIMESTAMP END"""
