@@ -72,6 +72,11 @@ class PositionCurve:
         curve: Array = np.exp(falling - falling[0])
         return curve
 
+    def falls(self, slots: int) -> bool:
+        """Whether the lower half of a page clearly gets less than the upper half."""
+        upper, lower = np.array_split(self.draws(max(2, slots))[-1], 2, axis=1)
+        return bool(np.mean(upper.mean(axis=1) > lower.mean(axis=1)) > 0.975)
+
     def scenarios(self, slots: int) -> Array:
         """[scenario, slot] each scenario's likeliest curve."""
         return np.exp(np.multiply.outer(self.shares, _basis(slots) @ self._mean))

@@ -24,17 +24,6 @@ def tie_bounds(ranked_scores: Array, offsets: Array) -> Array:
     return np.flatnonzero(begins)
 
 
-def shared_places(scores: Array, offsets: Array) -> tuple[Array, Array]:
-    """For each row, how many of its page score higher, and how many (with itself) the same."""
-    order = best_first(scores, offsets)
-    bounds = tie_bounds(scores[order], offsets)
-    runs = np.diff(bounds)
-    above, tied = np.empty_like(order), np.empty_like(order)
-    above[order] = bounds[:-1].repeat(runs) - offsets[:-1].repeat(np.diff(offsets))
-    tied[order] = runs.repeat(runs)
-    return above, tied
-
-
 def mean_over_places(weights: Array, above: Array, tied: Array) -> Array:
     """The mean of `weights[..., place]` over the places that a tie shares; 0 beyond its end."""
     length = weights.shape[-1]

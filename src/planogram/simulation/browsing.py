@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from planogram.arrays import Array, group_of, ranges
+from planogram.features.pages import take_records
 from planogram.simulation.chance import happens, uniform
 from planogram.simulation.rules import BUDGETS, HOUR, LAYOUTS, MEAN_QUANTITY, Rules
 
@@ -123,9 +124,9 @@ class Browsing:
         depth = np.log(uniform(pages, "buy", width) / pages["purchase_chance"])
         pages["quantity"] = clicks * np.ceil(depth / np.log(1 - 1 / MEAN_QUANTITY)).clip(0)
 
-        stays = happens(pages, "stay", rules.stay_chance(pages))
+        stays = np.flatnonzero(happens(pages, "stay", rules.stay_chance(pages)))
         self.shoppers = self.shoppers[stays]
-        self._earlier = [earlier[stays] for earlier in (*self._earlier, pages)]
+        self._earlier = [take_records(earlier, stays) for earlier in (*self._earlier, pages)]
 
     def _retrieve(self, pages: Array) -> None:
         """Draw candidates, favouring the popular or the new, and keep some from the last page."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from planogram.arrays import Array
 from planogram.errors import InputError
+from planogram.features.pages import take_records
 from planogram.simulation.browsing import Browsing, arrive, reorder
 from planogram.simulation.oracle import Oracle
 from planogram.simulation.rules import Rules
@@ -123,7 +124,7 @@ def simulate(
 def _by_session(played: list[Array]) -> Array:
     pages = np.concatenate(played)
     shopper = pages["shopper"]
-    return pages[np.lexsort((pages["number"], shopper["session"], shopper["start"]))]
+    return take_records(pages, np.lexsort((pages["number"], shopper["session"], shopper["start"])))
 
 
 def _checked_seed(seed: int) -> int:

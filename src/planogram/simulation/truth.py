@@ -14,7 +14,7 @@ from planogram.simulation.rules import MEAN_QUANTITY, Rules
 from planogram.simulation.tables import log_rows, log_table
 
 Reward = str | Mapping[str, float]
-Scores = Array | pa.Table  # one for each row of a log, or the table that `predict` returns
+Scores = Array | pa.Table  # for the rows of a log that ends with these pages, as from `predict`
 
 
 @dataclass(frozen=True)
