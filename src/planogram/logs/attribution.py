@@ -17,13 +17,14 @@ def by_id(rows: str, events: str, keys: Sequence[str], nullable: Sequence[str] =
     return f"SELECT e.*, r._row FROM {events} e LEFT JOIN {rows} r ON {same}"
 
 
-def by_time(rows: str, events: str, keys: Sequence[str]) -> str:
+def by_time(rows: str, events: str, keys: Sequence[str], within: str | None = None) -> str:
     """As `by_id`, for events that name no page: the latest earlier row gets the credit."""
     names = ", ".join(keys)
     same = " AND ".join(f"e.{key} = r.{key}" for key in keys)
     # Of pages that share an instant, the choice must not depend on the order of rows.
     latest = f"SELECT {names}, timestamp, arg_max(_row, page_id) AS _row FROM {rows} GROUP BY ALL"
-    return f"""SELECT e.*, r._row FROM {events} e
+    recent = f"e.timestamp - r.timestamp <= {within}" if within else "true"
+    return f"""SELECT e.*, CASE WHEN {recent} THEN r._row END AS _row FROM {events} e
         ASOF LEFT JOIN ({latest}) r ON {same} AND e.timestamp >= r.timestamp"""
 
 

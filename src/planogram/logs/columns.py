@@ -117,7 +117,7 @@ def plan_features(
 ) -> Iterator[Column]:
     """Name and type `headers` as features, in an order that the source's does not affect."""
     ignored = _found(options.ignore, headers)
-    ignored |= _found(_PREDICTIONS, headers) - _found(options.features, headers)
+    ignored |= _found(_PREDICTIONS, headers) - _found([*options.features, *options.kinds], headers)
     # A model's spelling of a name wins over the file's.
     known = {find(name, headers): name for name in sorted(options.kinds, key=headers.__contains__)}
     for header in sorted(headers, key=lambda header: (folded(header), header)):

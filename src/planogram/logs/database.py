@@ -78,7 +78,7 @@ class Database:
         return self._create("VIEW", query)
 
     @contextmanager
-    def borrowing(self, table: pa.Table) -> Iterator[str]:
+    def borrowing(self, table: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
         """Yield a name under which queries can read `table`."""
         name = f"t{next(self._names)}"
         self.connection.register(name, table)

@@ -15,6 +15,8 @@ from planogram.errors import InputError
 from planogram.logs.database import Database, literal, literals
 from planogram.progress import note
 
+# Text that a spreadsheet would run. It is written after an apostrophe, and read without it.
+FORMULA_START = r"^'*[-=+@\t\r]"
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 100
@@ -104,7 +106,7 @@ def _query(path: Path, dialect: Dialect, encoding: str, *, strict: bool) -> str:
         columns = {{{columns}}}, nullstr = chr(1), encoding = {literal(encoding)},
         compression = {literal(compression_of(path) or "none")}, hive_partitioning = false
         {leniency})"""
-    trimmed = [f"nfc_normalize(trim({name})) AS {name}" for name in names]
+    trimmed = [f"{_tidied(name)} AS {name}" for name in names]
     cleaned = [
         f"CASE WHEN strlen({name}) > 4 OR NOT list_contains({_NULLS}, {name}) THEN {name} END"
         f" AS {name}"
@@ -121,6 +123,11 @@ def _query(path: Path, dialect: Dialect, encoding: str, *, strict: bool) -> str:
     return f"""SELECT {", ".join(cleaned)} FROM (SELECT {", ".join(trimmed)} FROM {parsed})
         WHERE CASE WHEN {names[0]} = '' THEN concat({", ".join(names)}) <> ''
             ELSE NOT ({repeats_header or "false"}) AND {names[0]} NOT LIKE '```%' END"""
+
+
+def _tidied(cell: str) -> str:
+    escaped = f"starts_with({cell}, '''') AND regexp_matches({cell}[2:], {literal(FORMULA_START)})"
+    return f"nfc_normalize(CASE WHEN {escaped} THEN {cell}[2:] ELSE trim({cell}) END)"
 
 
 def _refuse_ragged_rows(database: Database, table: str, path: Path, dialect: Dialect) -> None:

@@ -105,13 +105,17 @@ def _with_sessions(pages: str, plan: Plan) -> str:
     if "timestamp" not in plan.roles:
         own = "coalesce(_session, user_id || '/' || page_id, page_id)"
         return f"SELECT *, {own} AS session_id FROM ({pages})"
+    named = "_session IS NOT NULL OR user_id IS NULL"
     return f"""WITH pages AS MATERIALIZED ({pages})
-        SELECT *, coalesce(_session, page_id) AS session_id FROM pages
-        WHERE _session IS NOT NULL OR user_id IS NULL
-        UNION ALL
-        SELECT * EXCLUDE (_began), user_id || '@' || strftime(
-            max(_began) OVER (PARTITION BY user_id ORDER BY timestamp), '%Y-%m-%dT%H:%M:%S')
-        FROM (
-            SELECT *, CASE WHEN timestamp - lag(timestamp) OVER (PARTITION BY user_id
-                ORDER BY timestamp) <= {SESSION_GAP} THEN NULL ELSE timestamp END AS _began
-            FROM pages WHERE _session IS NULL AND user_id IS NOT NULL)"""
+        SELECT *, coalesce(_session, page_id) AS session_id FROM pages WHERE {named}
+        UNION ALL {sessions_by_gap(f"(FROM pages WHERE NOT ({named}))", "session_id")}"""
+
+
+def sessions_by_gap(pages: str, column: str) -> str:
+    """`pages`, with a `column` that names each user's run of pages with no long pause in it."""
+    by_user = "OVER (PARTITION BY user_id ORDER BY timestamp)"
+    began = f"""SELECT *, CASE WHEN timestamp - lag(timestamp) {by_user} <= {SESSION_GAP}
+        THEN NULL ELSE timestamp END AS _began FROM {pages}"""
+    return f"""SELECT * EXCLUDE (_began),
+        user_id || '@' || strftime(max(_began) {by_user}, '%Y-%m-%dT%H:%M:%S') AS {column}
+        FROM ({began})"""

@@ -1,0 +1,126 @@
+"""JSON records as tables, and their free-form fields as typed columns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from planogram.logs.database import literal
+from planogram.logs.delimited import compression_of
+from planogram.logs.importers.job import Job, paths
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+PAIRS = "STRUCT(name VARCHAR, value JSON)[]"
+MAX_FIELDS = 500  # the most frequent are kept
+_MAX_SHAPES = 10_000
+_NUMBERS = {"UBIGINT", "BIGINT", "DOUBLE"}
+
+
+def read_records(files: list[Path], columns: Mapping[str, str]) -> str:
+    """A query for those keys of each record. A line that is not JSON gives a row of nulls."""
+    typed = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
+    forms = defaultdict(list)
+    for file in files:
+        forms[_is_array(file)].append(file)
+    return " UNION ALL ".join(
+        f"""SELECT * FROM read_json({paths(group)}, columns = {{{typed}}}, records = true,
+            hive_partitioning = false, format = {"'array'" if is_array else "'newline_delimited'"},
+            ignore_errors = {not is_array})"""
+        for is_array, group in forms.items()
+    )
+
+
+def numbered(job: Job, query: str) -> str:
+    """Load records, with their place in the source as `line`."""
+    return job.database.view(f"SELECT rowid AS line, * FROM {job.load(query)}")
+
+
+def pair_columns(job: Job, relation: str, column: str, alias: str) -> dict[str, str]:
+    """SQL, over `relation` as `alias`, for each name in a column of PAIRS."""
+    shapes = job.database.rows(
+        f"""SELECT pair.name, json_structure(pair.value) AS shape, count(*) AS count
+        FROM (SELECT unnest({column}) AS pair FROM {relation}) WHERE pair.name IS NOT NULL
+        GROUP BY ALL ORDER BY count DESC, 1, 2 LIMIT {_MAX_SHAPES}"""
+    )
+    seen = [(name, _type(msgspec.json.decode(shape or '"NULL"')), n) for name, shape, n in shapes]
+    return {
+        name: _typed(
+            f"list_filter({alias}.{column}, lambda pair: pair.name = {literal(name)})[1].value",
+            kind,
+        )
+        for name, kind in _merged(job, seen).items()
+    }
+
+
+def object_columns(job: Job, relation: str, column: str, alias: str) -> dict[str, str]:
+    """SQL for each leaf of a column of JSON objects, named by its path, as in `user.age`.
+
+    Keys that start with an underscore are the source's own bookkeeping, and are passed over.
+    """
+    shapes = job.database.rows(
+        f"""SELECT json_structure({column}) AS shape, count(*) AS count FROM {relation}
+        WHERE {column} IS NOT NULL GROUP BY shape ORDER BY count DESC, shape LIMIT {_MAX_SHAPES}"""
+    )
+    seen = [
+        (path, kind, count)
+        for shape, count in shapes
+        for path, kind in _leaves(msgspec.json.decode(shape), ())
+    ]
+    columns = {}
+    for path, kind in _merged(job, seen).items():
+        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
+        columns[".".join(path)] = _typed(
+            f"json_extract({alias}.{column}, {literal(pointer)})", kind
+        )
+    return columns
+
+
+def _is_array(file: Path) -> bool:
+    with pa.input_stream(file, compression=compression_of(file)) as stream:
+        return bool(stream.read(256).lstrip().startswith(b"["))
+
+
+def _leaves(shape: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | None]]:
+    if isinstance(shape, dict):
+        for key, inner in shape.items():
+            if not key.startswith("_") or key == "_text":
+                yield from _leaves(inner, (*path, key))
+    elif path:
+        yield path, _type(shape)
+
+
+def _type(shape: Any) -> str | None:
+    """The SQL type for what `json_structure` says; None if it says nothing, or nests."""
+    if isinstance(shape, list):
+        inner = _type(shape[0]) if shape else None
+        return f"{inner}[]" if inner and not inner.endswith("]") else None
+    if isinstance(shape, dict) or shape == "NULL":
+        return None
+    return "DOUBLE" if shape in _NUMBERS else "BOOLEAN" if shape == "BOOLEAN" else "VARCHAR"
+
+
+def _merged(job: Job, seen: list[tuple[Any, str | None, int]]) -> dict[Any, str]:
+    """One type for each field: its only one, or else text."""
+    counts: Counter[Any] = Counter()
+    kinds = defaultdict(set)
+    for name, kind, count in seen:
+        if kind:
+            counts[name] += count
+            kinds[name].add(kind)
+    job.dropped[f"fields beyond the {MAX_FIELDS} most frequent"] += max(len(counts) - MAX_FIELDS, 0)
+    merged = {}
+    for name in sorted(name for name, _ in counts.most_common(MAX_FIELDS)):
+        listed = any(kind.endswith("]") for kind in kinds[name])
+        merged[name] = min(kinds[name]) if len(kinds[name]) == 1 else "VARCHAR" + "[]" * listed
+    return merged
+
+
+def _typed(value: str, kind: str) -> str:
+    text = f"json_extract_string({value}, '$')"
+    if kind == "VARCHAR[]":
+        return f"""CASE WHEN json_type({value}) = 'ARRAY' THEN json_extract_string({value}, '$[*]')
+            WHEN {text} IS NOT NULL THEN [{text}] END"""
+    return text if kind == "VARCHAR" else f"try_cast({value} AS {kind})"
