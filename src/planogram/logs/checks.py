@@ -139,8 +139,7 @@ def _merged_pages(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tu
             * ("item_id" not in roles),
         )
     elif {"item_id", "position"} <= roles.keys():
-        placed = "position >= 0 AND item_id IS NOT NULL"
-        placed += " AND shown IS DISTINCT FROM 0" * ("shown" in roles)
+        placed = f"position >= 0 AND {plan.shown}"
         if repeat := _repeats(source, grouping, "position", placed):
             page, position, where, _ = repeat
             yield (
@@ -187,9 +186,7 @@ def _order_by_outcome(source: Source, plan: Plan, grouping: Grouping) -> Iterato
     if "item_id" not in roles or "initial_position" in roles or not plan.of("outcome"):
         return
     place = "position" if "position" in roles else "_row"
-    condition = "item_id IS NOT NULL"
-    condition += " AND shown IS DISTINCT FROM 0" * ("shown" in roles)
-    condition += " AND randomized IS DISTINCT FROM 1" * ("randomized" in roles)
+    condition = plan.shown + " AND randomized IS DISTINCT FROM 1" * ("randomized" in roles)
     spans, counts = [], []
     for outcome in plan.of("outcome"):
         field = outcome.field

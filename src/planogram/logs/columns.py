@@ -1,6 +1,6 @@
 """What each column of a source is for: a role, an outcome, a feature, or nothing."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,7 +10,7 @@ from planogram.logs.cells import Cells
 from planogram.logs.database import literals
 from planogram.logs.names import alternatives, find, folded, listing
 from planogram.logs.numbers import MISSING_WORDS
-from planogram.logs.options import ROLES, STANDARD_OUTCOMES, Kind, ReadOptions
+from planogram.logs.options import ROLES, STANDARD_OUTCOMES, Empty, Kind, ReadOptions
 from planogram.logs.sources import Source
 
 Use = Literal["role", "outcome", "arrival", "feature", "ignored"]
@@ -51,6 +51,21 @@ class Plan:
     @cached_property
     def roles(self) -> dict[str, Column]:
         return {column.name: column for column in self.of("role")}
+
+    @property
+    def shown(self) -> str:
+        """SQL that is true on the rows that a shopper got."""
+        tests = {"item_id": "item_id IS NOT NULL", "shown": "shown IS DISTINCT FROM 0"}
+        return " AND ".join(["true", *(test for role, test in tests.items() if role in self.roles)])
+
+    def outcome_sql(self, name: str, empty: Mapping[str, Empty], prefix: str = "") -> str:
+        """SQL for an outcome, null where it is unknown. `prefix` qualifies the fields."""
+        fields = {column.name: prefix + column.field for column in self.of("outcome", "arrival")}
+        value = fields[name] if empty.get(name) == "unknown" else f"coalesce({fields[name]}, 0)"
+        # On a page too young for its feedback, keeping only what came early would bias the rate.
+        if pending := fields.get(f"{name}_pending"):
+            return f"CASE WHEN {pending} IS DISTINCT FROM 1 THEN {value} END"
+        return value
 
     @cached_property
     def spare_headers(self) -> list[str]:

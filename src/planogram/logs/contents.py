@@ -107,22 +107,21 @@ class Contents:
     @cached_property
     def gaps(self) -> dict[str, bool]:
         """For each outcome with empty cells on shown items, whether it has zeros as well."""
-        outcomes, roles = self.plan.of("outcome"), self.plan.roles
+        outcomes = self.plan.of("outcome")
         if not outcomes:
             return {}
         tests = ", ".join(f"[bool_or({c.field} IS NULL), bool_or({c.field} = 0)]" for c in outcomes)
-        counted = "true" + " AND item_id IS NOT NULL" * ("item_id" in roles)
-        counted += " AND shown IS DISTINCT FROM 0" * ("shown" in roles)
-        results = self.database.row(f"SELECT {tests} FROM {self.grouping.rows} WHERE {counted}")
+        results = self.database.row(
+            f"SELECT {tests} FROM {self.grouping.rows} WHERE {self.plan.shown}"
+        )
         pairs = zip(outcomes, results, strict=True)
         return {outcome.name: bool(zeros) for outcome, (empties, zeros) in pairs if empties}
 
     @cached_property
     def first_slot(self) -> int:
         """Whether positions count from 0 or 1. Anything lower marks an item that had no slot."""
-        shown = " AND shown IS DISTINCT FROM 0" * ("shown" in self.plan.roles)
-        query = f"SELECT 1 FROM {self.grouping.rows} WHERE position >= 0 AND position < 1 {shown}"
-        return 0 if self.database.rows(f"{query} LIMIT 1") else 1
+        query = f"SELECT 1 FROM {self.grouping.rows} WHERE position >= 0 AND position < 1"
+        return 0 if self.database.rows(f"{query} AND {self.plan.shown} LIMIT 1") else 1
 
     @cached_property
     def clustered_rows(self) -> str | None:

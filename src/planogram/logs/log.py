@@ -29,7 +29,7 @@ class Log:
         self.recipe = recipe
         self.contents = contents
         self._subset = subset
-        self._database = contents.database
+        self.database = contents.database
         # Relations in the database, as `Grouping` describes them.
         self.pages, self.rows = subset or contents.grouping.pages, contents.grouping.rows
         if subset:
@@ -74,6 +74,10 @@ class Log:
         """Whether a column plays `role` and has any value."""
         return role in self.contents.plan.roles
 
+    def outcome_sql(self, name: str) -> str:
+        """An outcome over `rows`; null where it is unknown."""
+        return self.contents.plan.outcome_sql(name, self.recipe.stated_empty)
+
     @cached_property
     def n_rows(self) -> int:
         return int(self._over_pages("sum(_size)"))
@@ -113,14 +117,14 @@ class Log:
         """Whether sessions start far enough apart for a split by time to mean something."""
         if not self.has("timestamp"):
             return False
-        spread = self._database.value(f"SELECT max(start) - min(start) FROM {self._sessions}")
+        spread = self.database.value(f"SELECT max(start) - min(start) FROM {self._sessions}")
         return bool(spread >= _SPAN_FOR_TIME_SPLIT)
 
     @cached_property
     def side_tables(self) -> dict[str, pa.Table]:
         """The `items` and `users` tables, typed, with their ids as `item_id` and `user_id`."""
         return {
-            name: side.to_arrow(self._database, self.contents.side_relations[name])
+            name: side.to_arrow(self.database, self.contents.side_relations[name])
             for name, side in self.recipe.sides.items()
         }
 
@@ -133,7 +137,7 @@ class Log:
         count = min(max(round(test * self.n_sessions), 1), self.n_sessions - 1)
         drawn = f"md5_number({literal(f'{seed}:')} || session_id)"
         order = f"start DESC, {drawn}" if self.spans_time else drawn
-        held = self._database.table(
+        held = self.database.table(
             f"""SELECT session_id FROM {self._sessions}
             QUALIFY row_number() OVER (ORDER BY {order}) <= {count}"""
         )
@@ -159,18 +163,18 @@ class Log:
             owners = f"""SELECT min(_page) AS first, sum(_size) AS size,
                 (sum(size) OVER (ORDER BY first) - size) // {rows} AS shard
                 FROM {self.pages} GROUP BY _owner"""
-            found = self._database.rows(f"SELECT min(first) FROM ({owners}) GROUP BY shard")
+            found = self.database.rows(f"SELECT min(first) FROM ({owners}) GROUP BY shard")
             starts = sorted(first for (first,) in found)
         for span in list(pairwise([*starts, self.contents.n_rows]))[rank::world]:
             yield read_shard(self.contents, self.pages, span, self.recipe.stated_empty)
 
     def to_arrow(self) -> pa.Table:
-        """The input's rows and columns, in its order, with text read as numbers, times and lists."""
+        """The input's rows and columns, in order, with text read as numbers, times and lists."""
         return self.attach([]).read_all()
 
     def attach(self, batches: Iterable[pa.Table]) -> pa.RecordBatchReader:
-        """`to_arrow` as a stream, with the columns of `batches`, which name their rows by `_row`."""
-        database, columns = self._database, self._input_columns()
+        """`to_arrow` as a stream, with the columns of `batches`, whose rows `_row` names."""
+        database, columns = self.database, self._input_columns()
         joined = f"{self.contents.source.relation} s"
         if self._subset:
             joined += f" SEMI JOIN (SELECT _row FROM {self.rows}) USING (_row)"
@@ -207,10 +211,10 @@ class Log:
         return f"(SELECT session_id, min(timestamp) AS start FROM {self.pages} GROUP BY session_id)"
 
     def _over_pages(self, aggregate: str) -> Any:
-        return self._database.value(f"SELECT {aggregate} FROM {self.pages}")
+        return self.database.value(f"SELECT {aggregate} FROM {self.pages}")
 
     def _only(self, join: str) -> "Log":
-        subset = self._database.table(f"SELECT p.* FROM {self.pages} p {join} ORDER BY _page")
+        subset = self.database.table(f"SELECT p.* FROM {self.pages} p {join} ORDER BY _page")
         return Log(self.recipe, self.contents, subset)
 
     def _input_columns(self) -> dict[str, str]:

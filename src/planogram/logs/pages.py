@@ -17,8 +17,8 @@ class Grouping:
     """`rows` and `pages` join on (`_scope`, `page_id`): a page id need only be unique in its scope.
 
     `pages` has `_page` (its place in shard order), `_owner`, `session_id`, `timestamp`, `_size`,
-    `_first_row`, `_ranked` (it has an upstream order), each of PAGE_ROLES that the log has, and `_disputed`, which names a role on which
-    the page's rows disagree.
+    `_first_row`, `_ranked` (it has an upstream order), each of PAGE_ROLES that the log has, and
+    `_disputed`, which names a role on which the page's rows disagree.
     """
 
     rows: str

@@ -29,9 +29,10 @@ def resolve_reward(log: Log, reward: Reward = None) -> dict[str, float]:
         raise InputError("Every reward has weight 0, so nothing can be learned. Give one a weight.")
     for name in ambiguous_outcomes(log):
         raise InputError(ambiguity(name))
-    fields = {column.name: column.field for column in log.contents.plan.of("outcome")}
-    earned = " OR ".join(f"{fields[name]} <> 0" for name, weight in resolved.items() if weight)
-    if not log.contents.database.rows(f"SELECT 1 FROM {log.rows} WHERE {earned} LIMIT 1"):
+    earned = " OR ".join(
+        f"{log.outcome_sql(name)} <> 0" for name, weight in resolved.items() if weight
+    )
+    if not log.database.rows(f"SELECT 1 FROM {log.rows} WHERE {earned} LIMIT 1"):
         raise InputError(
             f"{log.contents.source.label} has no {' or '.join(resolved)} at all: it is 0 or empty "
             "on every row, so there is nothing to learn or judge. Check the join that adds "

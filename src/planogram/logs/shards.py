@@ -90,16 +90,11 @@ def _row_columns(
 
 
 def _outcomes(contents: Contents, empty: Mapping[str, Empty]) -> dict[str, str]:
-    columns = {column.name: f"r.{column.field}" for column in contents.plan.of("arrival")}
-    for outcome in contents.plan.of("outcome"):
-        value = f"r.{outcome.field}"
-        if empty.get(outcome.name) != "unknown":
-            value = f"coalesce({value}, 0)"
-        # On a page too young for its feedback, keeping only what came early would bias the rate.
-        if pending := columns.pop(f"{outcome.name}_pending", None):
-            value = f"CASE WHEN {pending} IS DISTINCT FROM 1 THEN {value} END"
-        columns[outcome.name] = value
-    return columns
+    plan = contents.plan
+    arrivals = [column for column in plan.of("arrival") if not column.name.endswith("_pending")]
+    return {c.name: plan.outcome_sql(c.name, empty, "r.") for c in plan.of("outcome")} | {
+        column.name: f"r.{column.field}" for column in arrivals
+    }
 
 
 def _features(contents: Contents) -> dict[str, str]:

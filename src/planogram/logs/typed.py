@@ -1,4 +1,4 @@
-"""A source's cells converted to their kinds, with every cell that would not convert accounted for."""
+"""A source's cells converted to their kinds, accounting for each that would not convert."""
 
 from collections.abc import Iterable
 

@@ -71,11 +71,19 @@ def object_columns(job: Job, relation: str, column: str, alias: str) -> dict[str
     ]
     columns = {}
     for path, kind in _merged(job, seen).items():
-        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
-        columns[".".join(path)] = _typed(
-            f"json_extract({alias}.{column}, {literal(pointer)})", kind
-        )
+        columns[".".join(filter(None, path))] = _typed(_extract(f"{alias}.{column}", path), kind)
     return columns
+
+
+def _extract(value: str, path: tuple[str, ...]) -> str:
+    """SQL for what lies at `path`, where an empty key stands for whichever element has the rest."""
+    if "" not in path:
+        pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path)
+        return f"json_extract({value}, {literal(pointer)})"
+    at = path.index("")
+    elements = f"json_extract({_extract(value, path[:at])}, '$[*]')"
+    inner = _extract(f"element{len(path)}", path[at + 1 :])
+    return f"list_any_value([{inner} FOR element{len(path)} IN {elements}])"
 
 
 def _is_array(file: Path) -> bool:
@@ -86,8 +94,10 @@ def _is_array(file: Path) -> bool:
 def _leaves(shape: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | None]]:
     if isinstance(shape, dict):
         for key, inner in shape.items():
-            if not key.startswith("_") or key == "_text":
+            if (key and not key.startswith("_")) or key == "_text":
                 yield from _leaves(inner, (*path, key))
+    elif path and isinstance(shape, list) and shape and isinstance(shape[0], dict):
+        yield from _leaves(shape[0], (*path, ""))
     elif path:
         yield path, _type(shape)
 
