@@ -26,15 +26,25 @@ PARAMETERS = {
 }
 
 
-def train_and_score(train: pa.Table, test: pa.Table, seed: int = 0) -> np.ndarray:
-    """A score for each row of `test`. The counters run on through both logs."""
+def train_and_score(
+    train: pa.Table, test: pa.Table, seed: int = 0, debias: bool = False
+) -> np.ndarray:
+    """A score for each row of `test`. The counters run on through both logs.
+
+    `debias` turns on LightGBM's own treatment of position bias.
+    """
     log = pa.concat_tables([train, test]).to_pandas()
     features = build_features(log)
     rows = log.iloc[: len(train)].sort_values("page", kind="stable")
     session_start = rows.groupby("session_id").page.transform("min")
     validating = session_start > session_start.quantile(0.85)
     fit, validation = (
-        lgb.Dataset(features.loc[part.index], part.click, group=part.groupby("page").size())
+        lgb.Dataset(
+            features.loc[part.index],
+            part.click,
+            group=part.groupby("page").size(),
+            position=part.position.to_numpy("int32") if debias else None,
+        )
         for part in (rows[~validating], rows[validating])
     )
     trees = lgb.train(

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from msgspec.structs import replace
-
 from planogram.bundle.archive import MANIFEST, is_bundle
 from planogram.bundle.layout_policy import LayoutPolicy
 from planogram.bundle.loading import load
@@ -62,7 +60,7 @@ def evaluate(
         weights, origin = resolve_reward(read, reward), read.contents.source
         table = open_source(model, origin.format, origin.database, "table of predictions")
         if _task_of(table, task) == "layout":
-            return _judge_layouts(read, _as_layout_log(model, read), weights, by)
+            return _judge_layouts(read, table, weights, by)
         shards = scored_shards(read, table)
     return judge_rankings(shards, weights, by, curve_log.shards() if curve_log else ())
 
@@ -75,7 +73,7 @@ def open_model(model: Model | LogSource) -> Model | LogSource:
 
 
 def _judge_layouts(
-    log: Log, policy: LayoutPolicy | Log, weights: dict[str, float], by: list[str]
+    log: Log, policy: LayoutPolicy | Source, weights: dict[str, float], by: list[str]
 ) -> Evaluation:
     # Its regressions are slow to import, and rankings need none of them.
     from planogram.evaluation.layout.judge import judge_layouts
@@ -100,8 +98,3 @@ def _task_of(table: Source, task: Task | None) -> str:
             "fixed. Choose with --task rerank or --task layout."
         )
     return found[0]
-
-
-def _as_layout_log(table: LogSource, log: Log) -> Log:
-    (name,) = _PREDICTED["layout"]
-    return as_log(table, replace(log.options, features=(name,), kinds={name: "category"}))

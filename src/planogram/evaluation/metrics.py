@@ -34,7 +34,7 @@ def ranking_metrics(
     if any(cutoff < 1 for cutoff in cutoffs):
         raise InputError(f"Each k must be at least 1, but k is {k}.")
     table, keys = _needed_columns(frame, score, label, page)
-    scores, labels = _numbers(table, score), np.nan_to_num(_numbers(table, label))
+    scores, labels = _numbers(table, score).astype(float, copy=False), _numbers(table, label)
     if unscored := np.count_nonzero(np.isnan(scores)):
         raise InputError(f"Column {score!r} is empty on {unscored:,} rows. Score every item.")
     order, offsets = _group_rows(table.select(keys))
@@ -67,42 +67,59 @@ def _needed_columns(
                 f"There is no column {name!r}. Name the columns with score=, label= and page=, "
                 f"from: {', '.join(map(str, names))}."
             )
-    wanted = [name for name in names if name in {score, label, *keys, "item_id", "shown"}]
-    table = frame.select(wanted) if isinstance(frame, pa.Table) else pa.table(frame[wanted])
+    table = _select(frame, [name for name in names if name in {score, label, *keys, "shown"}])
+    if "item_id" in names and table[score].null_count:
+        # A row with no item stands for its page, and has no score.
+        table = table.filter(_select(frame, ["item_id"])["item_id"].is_valid())
     if "shown" in names:
         table = table.filter(_numbers(table, "shown") != 0)
-    if "item_id" in names and table["item_id"].null_count:
-        table = table.filter(table["item_id"].is_valid())
     if not len(table):
         raise InputError("The table has no shown items to score.")
     return table, keys
 
 
+def _select(frame: Any, names: list[str]) -> pa.Table:
+    return frame.select(names) if isinstance(frame, pa.Table) else pa.table(frame[names])
+
+
 def _numbers(table: pa.Table, name: str) -> Array:
+    column = table[name]
     try:
-        values: Array = table[name].cast(pa.float64(), safe=False).to_numpy()
+        if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            column = column.cast(pa.float64())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"Column {name!r} must hold numbers: {error}.") from error
+    values: Array = column.to_numpy()
     return values
 
 
 def _group_rows(keys: pa.Table) -> tuple[Array | slice, Array]:
     """An order of rows that keeps each page together, and the pages' offsets in it."""
+    # Polars hands over string views, which Arrow cannot filter.
+    types = [pa.large_string() if kind == pa.string_view() else kind for kind in keys.schema.types]
+    keys = keys.cast(pa.schema(zip(keys.column_names, types, strict=True)))
     # Most tables keep a page's rows together, so only the first row of each run is hashed.
     begins = np.zeros(len(keys), bool)
     begins[0] = True
     for column in keys.columns:
         begins[1:] |= pc.not_equal(column[1:], column[:-1]).fill_null(True).to_numpy()
     starts = np.flatnonzero(begins)
-    page_of_run = np.zeros(len(starts), np.int64)
-    for column in keys.columns:
-        heads = column.combine_chunks()
-        if pa.types.is_string_view(heads.type):
-            heads = heads.cast(pa.large_string())
-        codes = heads.take(starts).dictionary_encode().indices.fill_null(-1).to_numpy()
-        page_of_run = np.unique(page_of_run * (len(starts) + 1) + codes + 1, return_inverse=True)[1]
+    page_of_run, *others = (_codes(column) for column in keys.filter(begins).columns)
+    for codes in others:
+        page_of_run = _codes(pa.chunked_array([page_of_run << 32 | codes]))
     offsets = np.append(starts, len(keys))
     if page_of_run.max() + 1 == len(starts):
         return slice(None), offsets
     page_of_row = page_of_run.repeat(np.diff(offsets))
-    return page_of_row.argsort(), offsets_of(np.bincount(page_of_row))
+    # Sorting the pages with the row numbers packed in beats argsort several times over.
+    order = np.sort(page_of_row << 32 | np.arange(len(keys))) & 0xFFFFFFFF
+    return order, offsets_of(np.bincount(page_of_row))
+
+
+def _codes(column: pa.ChunkedArray) -> Array:
+    """Number the distinct values from 0."""
+    values = column.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        values = values.indices
+    codes: Array = values.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    return codes.astype(np.int64)

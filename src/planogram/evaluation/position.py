@@ -20,7 +20,7 @@ PLAUSIBLE_SHARES = (0.25, 0.45, 0.7, 0.95, 1.15)
 
 _SHUFFLED_BY_SLOT, _SHUFFLED_BY_UPSTREAM, _UPSTREAM_ORDER, _OTHER_ORDER = range(4)
 _KNOTS = np.log([1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 24, 35, 55, COUNTED_SLOTS])
-_PRIOR_SPREAD = np.append(0.8, 0.3 * np.sqrt(np.diff(_KNOTS)))  # the exponent, then each bend
+_PRIOR_SPREAD = np.append(0.8, 0.55 * np.sqrt(np.diff(_KNOTS)))  # the exponent, then each bend
 _DRAWS = 400
 
 

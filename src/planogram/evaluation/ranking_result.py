@@ -34,5 +34,5 @@ class RankingEvaluation(Evaluation, kw_only=True):
     logged_metrics: dict[str, float]
     curve_measured: bool
     position_curve: list[Interval]  # attention by slot, against the top one
-    scenarios: list[Scenario] = []  # when the curve could not be measured
-    samples: list[SamplePage] = []
+    scenarios: list[Scenario] = msgspec.field(default_factory=list)  # if it is not measured
+    samples: list[SamplePage]

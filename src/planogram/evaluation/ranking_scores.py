@@ -86,7 +86,7 @@ def _find_hits(scores: Array, labels: Array, offsets: Array) -> _Hits:
     hit_offsets = rows.searchsorted(offsets)
     per_page = np.diff(hit_offsets)
     page = np.arange(len(per_page)).repeat(per_page)
-    tie = bounds.searchsorted(rows, side="right") - 1
+    tie = rows if len(bounds) > len(scores) else bounds.searchsorted(rows, side="right") - 1
     hit_bounds = tie_bounds(tie, hit_offsets)
     hits_in_tie = np.diff(hit_bounds)
     return _Hits(

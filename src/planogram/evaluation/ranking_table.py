@@ -40,8 +40,8 @@ def _match(log: Log, table: Source) -> str:
     for role in ("page_id", "item_id"):
         if role not in plan.roles or not log.has(role):
             raise InputError(
-                f"{table.label if log.has(role) else origin.label} has no {role} column, and scores "
-                "are matched to the log by page_id and item_id. Give both tables those columns."
+                f"{table.label if log.has(role) else origin.label} has no {role} column, and "
+                "scores are matched by page_id and item_id. Give both tables those columns."
             )
     visitor = [role for role in ("session_id", "user_id") if role in plan.roles and log.has(role)]
     keys = ["page_id", "item_id", *visitor[:1]]
@@ -51,13 +51,13 @@ def _match(log: Log, table: Source) -> str:
     if "predicted_score" not in given:
         score = f"-{position}"
     needed = "l.item_id IS NOT NULL" + " AND l.shown IS DISTINCT FROM 0" * log.has("shown")
+    same = " AND ".join(f"l.{key} IS NOT DISTINCT FROM p.{key}" for key in keys)
     # A candidate that was neither shown nor scored stays off the page.
     matched = database.table(
         f"""SELECT l._row, {needed} AND coalesce(isnan({score}::DOUBLE), true) AS unscored,
             coalesce({score}::DOUBLE, '-inf'::DOUBLE) AS predicted_score,
             coalesce({position}::DOUBLE, 0) AS predicted_position
-        FROM {log.rows} l LEFT JOIN {typed} p ON l.item_id = p.item_id
-            AND {" AND ".join(f"l.{key} IS NOT DISTINCT FROM p.{key}" for key in keys if key != "item_id")}"""
+        FROM {log.rows} l LEFT JOIN {typed} p ON {same} AND l.item_id IS NOT NULL"""
     )
     if database.value(f"SELECT count(*) FROM {matched}") > log.n_rows:
         raise InputError(

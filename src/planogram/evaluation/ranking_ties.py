@@ -8,8 +8,12 @@ from planogram.arrays import Array, changes
 def best_first(scores: Array, offsets: Array) -> Array:
     """Row numbers that put each page in falling order of score. Ties keep their order."""
     sizes = np.diff(offsets)
-    order = np.arange(len(scores))
     # Pages of one length sort as a matrix, several times faster than one sort on two keys.
+    if len(scores) and (sizes == sizes[0]).all():
+        order = np.argsort(-scores.reshape(len(sizes), -1), axis=1, kind="stable")
+        order += offsets[:-1, None]
+        return order.ravel()
+    order = np.arange(len(scores))
     for size in np.unique(sizes[sizes > 1]):
         starts = offsets[:-1][sizes == size, None]
         rows = starts + np.arange(size)  # [page, item]

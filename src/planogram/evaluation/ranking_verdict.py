@@ -22,7 +22,7 @@ def decide(
     if lift is None or owners < OWNERS_FOR_VERDICT:
         return "unclear", (
             f"The rewards ({reward}) of the pages that can be judged rest on about {owners:.0f} "
-            f"users or sessions, and a verdict needs {OWNERS_FOR_VERDICT}. Evaluate on a longer log."
+            f"users or sessions, and a verdict needs {OWNERS_FOR_VERDICT}. Use a longer log."
         )
     finding = f"The new order changes the reward per page ({reward}) by {lift.as_percent()}"
     verdict = lift.verdict()

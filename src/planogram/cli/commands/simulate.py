@@ -1,6 +1,7 @@
 """`planogram simulate`: a log from a shop whose truth is known."""
 
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,6 @@ import typer
 
 from planogram.cli import options, output
 from planogram.errors import InputError
-from planogram.files import replacing
 from planogram.settings import parse_settings
 
 
@@ -22,7 +22,7 @@ def register(app: typer.Typer) -> None:
 
 
 def simulate(
-    out: Annotated[Path, typer.Option("--output", "-o", help="The Parquet file to write.")],
+    out: Annotated[Path, typer.Option("--output", "-o", help="A .parquet, .csv or .jsonl file.")],
     sessions: Annotated[int, typer.Option(help="How many visits.")] = 10_000,
     kind: Annotated[
         Literal["both", "rerank", "layout"],
@@ -40,13 +40,12 @@ def simulate(
     as_json: options.JsonOption = False,
 ) -> None:
     """Write a log from the simulated shop."""
-    import pyarrow.parquet as pq
+    import pyarrow as pa
 
+    from planogram.logs.writing import write_table
     from planogram.simulation.layout_shop import LayoutShop
     from planogram.simulation.shop import OPENING_DAY, Shop
 
-    if out.suffix != ".parquet":
-        raise InputError(f"The log is written as Parquet, so {out} should end in .parquet.")
     overrides = options.parse_pairs("--set", settings)
     if kind == "layout":
         if start:
@@ -58,11 +57,7 @@ def simulate(
         shop = Shop(preset or "default", seed=shop_seed, settings=chosen)
         chunks = shop.chunks(sessions, seed=seed, start=start or OPENING_DAY)
     first = next(chunks)
-    with replacing(out) as draft, pq.ParquetWriter(draft, first.schema) as writer:
-        writer.write_table(first)
-        rows = len(first)
-        for chunk in chunks:
-            writer.write_table(chunk)
-            rows += len(chunk)
+    batches = (batch for chunk in chain([first], chunks) for batch in chunk.to_batches())
+    rows = write_table(pa.RecordBatchReader.from_batches(first.schema, batches), out)
     summary = {"path": str(out), "sessions": sessions, "rows": rows}
     output.show(summary, as_json, f"Wrote {rows:,} rows of {sessions:,} sessions to {out}.")
