@@ -119,7 +119,7 @@ def test_an_item_is_shown_if_any_report_or_outcome_says_so(tmp_path):
     reports = feedback(1, shown=["a"]), feedback(2, shown=["b"]), feedback(3, "c", click=1)
     rows = table(write(tmp_path, page(0, items="dcba"), *reports, page(4, "unreported", "a")))
     assert rows["shown"] == [True, True, True, False, True]
-    assert rows["shown_at"] == [None, moment(1), moment(1), moment(1), None]
+    assert rows["hidden_at"] == [None, moment(1), moment(1), moment(1), None]
 
 
 def test_orphan_feedback_is_counted_and_the_rest_is_read(tmp_path, capsys):

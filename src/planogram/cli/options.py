@@ -145,15 +145,3 @@ def parse_reward(values: Iterable[str] | None) -> dict[str, float] | None:
         except ValueError:
             raise InputError(f"In --reward {text}, the weight must be a number.") from None
     return weights or None
-
-
-def parse_shares(values: Iterable[str] | None) -> dict[str, float]:
-    """`--share control=0.1` as fractions."""
-    try:
-        return {name: float(text) for name, text in parse_pairs("--share", values).items()}
-    except InputError:
-        raise
-    except ValueError:
-        raise InputError(
-            "In --share NAME=SHARE, the share must be a number, such as 0.1."
-        ) from None

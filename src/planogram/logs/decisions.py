@@ -9,7 +9,9 @@ from uuid import uuid4
 import duckdb
 
 from planogram.errors import InputError
+from planogram.logs.database import literal, literals, quoted
 from planogram.logs.events import FORMAT_VERSION, OUTCOME_SUFFIXES, RESERVED, SUFFIX
+from planogram.logs.names import folded
 from planogram.progress import note
 
 MAX_FEATURES = 1000
@@ -116,7 +118,7 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
     outcomes = _claim(named, MAX_OUTCOMES, ("", *OUTCOME_SUFFIXES), taken)
     types = _feature_types(connection)
     features = _claim(types, MAX_FEATURES, ("",), taken)
-    pointers = ", ".join(_text("/" + n.replace("~", "~0").replace("/", "~1")) for n in features)
+    pointers = literals("/" + n.replace("~", "~0").replace("/", "~1") for n in features or [""])
     has = _one_row(
         connection,
         """SELECT count(user_id) AS user_id, count(items) AS item_id, count(layout) AS layout,
@@ -127,19 +129,19 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
     columns += [column for role, held in _ROLE_COLUMNS.items() if has[role] for column in held]
     totals = ["bool_or(total <> 0) AS answered"]
     for index, name in enumerate(outcomes):
-        mine = f"FILTER (outcome = {_text(name)})"
+        mine = f"FILTER (outcome = {literal(name)})"
         totals += [f"max({part}) {mine} AS {part}_{index}" for part in _OUTCOME_PARTS]
         pending = f"p.time >= {_pending_from(connection, name)}"
         columns += [
-            f"coalesce(total_{index}, CASE WHEN NOT {pending} THEN 0 END) AS {_name(name)}",
-            f"make_timestamp(arrival_{index}) AS {_name(name + '_at')}",
-            f"first_amount_{index} AS {_name(name + '_first')}",
-            f"{pending} AS {_name(name + '_pending')}",
+            f"coalesce(total_{index}, CASE WHEN NOT {pending} THEN 0 END) AS {quoted(name)}",
+            f"make_timestamp(arrival_{index}) AS {quoted(name + '_at')}",
+            f"first_amount_{index} AS {quoted(name + '_first')}",
+            f"{pending} AS {quoted(name + '_pending')}",
         ]
     for place, name in enumerate(features, start=1):
         value = f"coalesce(nullif(own[{place}], 'null'), nullif(shared[{place}], 'null'))"
         typed = f"TRY_CAST({value} AS {types[name]})" if types[name] else f"{value}->>'$'"
-        columns.append(f"{typed} AS {_name(name)}")
+        columns.append(f"{typed} AS {quoted(name)}")
     return f"""
         WITH totals AS (SELECT page, item, {", ".join(totals)} FROM _arrivals GROUP BY page, item),
         reports AS (
@@ -161,10 +163,10 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
                 OR page IN (SELECT page FROM totals WHERE item IS NULL AND answered)
         )
         SELECT {", ".join(columns)}
-        FROM (SELECT *, json_extract(features, [{pointers or "'/'"}]) AS own FROM slots) s
+        FROM (SELECT *, json_extract(features, {pointers}) AS own FROM slots) s
         JOIN (
             SELECT * EXCLUDE (items, item_ids, positions, context),
-                json_extract(context, [{pointers or "'/'"}]) AS shared
+                json_extract(context, {pointers}) AS shared
             FROM _pages
         ) p USING (page)
         LEFT JOIN totals t ON t.page = s.page AND t.item IS NOT DISTINCT FROM s.item
@@ -185,7 +187,7 @@ _ROLE_COLUMNS = {
     "shown": [
         "coalesce(list_contains(r.ever, s.item), true) OR coalesce(t.answered, false) AS shown",
         """CASE WHEN NOT list_contains(r.earliest, s.item)
-            THEN make_timestamp(greatest(r.time, p.time + 1)) END AS shown_at""",
+            THEN make_timestamp(greatest(r.time, p.time + 1)) END AS hidden_at""",
     ],
     "layout": ["p.layout", "p.allowed_layouts"],
     "propensity": [
@@ -204,7 +206,7 @@ def _pending_from(connection: duckdb.DuckDBPyConnection, outcome: str) -> int:
     query = f"""
         SELECT max(time) - least(
             (SELECT quantile_disc(delay, {_ARRIVED_SHARE}) FROM _arrivals
-            WHERE outcome = {_text(outcome)}),
+            WHERE outcome = {literal(outcome)}),
             (max(time) - min(time)) * {_MOST_PENDING}
         )::BIGINT AS start
         FROM _events"""
@@ -240,11 +242,11 @@ def _common_type(shapes: set[str]) -> str | None:
 
 
 def _claim(names: Iterable[str], limit: int, endings: Iterable[str], taken: set[str]) -> list[str]:
-    """Give columns to the first `limit` names that are free, whatever their case."""
+    """Give columns to the first `limit` names that are free, however they are spelt."""
     kept: list[str] = []
     refused = []
     for name in names:
-        needs = {name.lower() + ending for ending in endings}
+        needs = {folded(name + ending) for ending in endings}
         if len(kept) < limit and not needs & taken:
             kept.append(name)
             taken |= needs
@@ -295,19 +297,11 @@ def _files(path: str | Path) -> list[str]:
 
 
 def _events(path: str | Path) -> str:
-    files = ", ".join(_text(glob.escape(name)) for name in _files(path))
-    return f"""read_json([{files}], format = 'newline_delimited', columns = {_FIELDS},
+    files = literals(map(glob.escape, _files(path)))
+    return f"""read_json({files}, format = 'newline_delimited', columns = {_FIELDS},
         ignore_errors = true, hive_partitioning = false)"""
 
 
 def _one_row(connection: duckdb.DuckDBPyConnection, query: str) -> dict[str, int]:
     result = connection.sql(query)
     return dict(zip(result.columns, result.fetchall()[0], strict=True))
-
-
-def _text(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"
-
-
-def _name(value: str) -> str:
-    return '"' + value.replace('"', '""') + '"'

@@ -4,13 +4,14 @@ from typing import Any
 
 import msgspec
 
+from planogram.logs.names import folded
 from planogram.logs.options import ROLES
 
 FORMAT_VERSION = 1
 SUFFIX = ".planogram.jsonl"
 OUTCOME_SUFFIXES = ("_at", "_first", "_pending")
 # Columns of the joined table that the server fills, so no feature or outcome may take their names.
-RESERVED = frozenset(ROLES) - {"initial_score"}
+RESERVED = frozenset(folded(role) for role in ROLES if role != "initial_score")
 
 
 class Event(msgspec.Struct, kw_only=True, tag_field="event", omit_defaults=True):
@@ -30,7 +31,7 @@ class DecisionEvent(Event, kw_only=True, tag="decision"):
     layout: str | None = None
     allowed_layouts: list[str] | None = None
     propensity: float | None = None
-    release: int = 0
+    release: str | None = None
     experiment: str | None = None
     split: dict[str, float] | None = None  # each variant's planned share of users
     variant: str | None = None

@@ -35,9 +35,9 @@ class Journal:
                 "Choose another folder."
             ) from error
 
-    def write(self, event: Event) -> None:
+    def write(self, event: Event | bytes) -> None:
         """Hand the event to the kernel, which keeps it even if this process is then killed."""
-        line = msgspec.json.encode(event) + b"\n"
+        line = (event if isinstance(event, bytes) else msgspec.json.encode(event)) + b"\n"
         with self._lock:
             file = self._file
             if file is None or self._room <= 0 or time.monotonic() > self._closes:
