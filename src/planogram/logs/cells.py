@@ -63,7 +63,7 @@ class Cells:
             case "number":
                 return self.number(header)
             case "date":
-                return self.time(header)
+                return self.time(header, may_be_clock=False)
             case "category" | "text":
                 return self.label(header)
             case "list":
@@ -116,14 +116,14 @@ class Cells:
             return False
         return all(map(_WHOLE_FLOAT.fullmatch, self._sample(header)))
 
-    def time(self, header: str) -> str:
+    def time(self, header: str, may_be_clock: bool = True) -> str:
         field, sql_type = self.source.fields[header], self._type(header)
         if sql_type.startswith(("TIMESTAMP", "DATE")):
             return f"{field}::TIMESTAMP"
         some = self._some(header)
         if some and times.are_compact(some) and times.are_compact(self._sample(header)):
             return times.compact_sql(f"{field}::VARCHAR")
-        if self._holds_serials(header):
+        if self._holds_serials(header, may_be_clock):
             return times.serial_sql(self.number(header))
         if _INTEGERS.fullmatch(sql_type):
             return times.epoch_sql(f"try_cast({field} AS BIGINT)")
@@ -205,13 +205,14 @@ class Cells:
             )
         return order
 
-    def _holds_serials(self, header: str) -> bool:
-        """Whole numbers of that size are more likely seconds on a clock that started at 0."""
+    def _holds_serials(self, header: str, may_be_clock: bool) -> bool:
+        """Whole numbers of that size may as well be seconds on a clock that started at 0."""
         some = self._some(header)
         if not some or not times.are_serials(some):
             return False
         sample = self._sample(header)
-        return times.are_serials(sample) and any(re.search(r"[.,]\d*[1-9]", v) for v in sample)
+        fractional = any(re.search(r"[.,]\d*[1-9]", value) for value in sample)
+        return times.are_serials(sample) and (fractional or not may_be_clock)
 
     def _style(self, header: str) -> NumberStyle:
         if header not in self._styles:

@@ -25,6 +25,8 @@ def check_limits(source: Source, plan: Plan, grouping: Grouping) -> None:
             f"{source.label}: page {page!r} has {size:,} rows; the limit is "
             f"{limits.MAX_ITEMS_IN_PAGE:,} items in a page. {_PAGE_ID_ADVICE}"
         )
+    if source.from_server:  # it cannot be edited, so one bot must not spoil it for good
+        return
     for session, size in database.rows(
         f"""SELECT session_id, count(*) AS size FROM {pages} GROUP BY session_id
         HAVING size > {limits.MAX_PAGES_IN_SESSION} ORDER BY size DESC LIMIT 1"""

@@ -157,6 +157,8 @@ def _roles(cells: Cells, headers: dict[str, str]) -> Iterator[Column]:
             yield Column(role, header, "ignored", None, field, field)
             continue
         sql = cells.identifier(header) if kind == "category" else cells.read(header, kind)
+        if kind == "date":
+            sql = cells.time(header)
         if role == "user_id" and not cells.source.from_server:
             # Otherwise every anonymous visitor would be one person, called "null".
             nobody = f"strlen({sql}) < 10 AND list_contains({_NOBODY}, lower({sql}))"
@@ -172,7 +174,8 @@ def _refuse_role_as_outcome(name: str, header: str, roles: list[Column]) -> None
 
 
 def _column(cells: Cells, name: str, header: str, use: Use, kind: Kind) -> Column:
-    return Column(name, header, use, kind, cells.read(header, kind), cells.source.fields[header])
+    sql = cells.time(header) if (use, kind) == ("arrival", "date") else cells.read(header, kind)
+    return Column(name, header, use, kind, sql, cells.source.fields[header])
 
 
 def _found(names: Iterable[str], headers: list[str]) -> set[str]:

@@ -39,7 +39,7 @@ def alternatives(name: str, among: Iterable[str]) -> str:
 
 
 _USUAL_NAMES = {
-    "session_id": "session visit_id visit sid session_key sess_id",
+    "session_id": "session visit_id sid session_key sess_id",
     "page_id": "request_id search_id srch_id query_id impression_id ranking_id list_id slate_id "
     "page request qid pageview_id page_view_id req_id",
     "timestamp": "time ts datetime date_time event_time event_timestamp created_at date "

@@ -12,6 +12,7 @@ TRUE_WORDS = ("true", "t", "yes", "y")
 FALSE_WORDS = ("false", "f", "no", "n")
 
 _SPACES = " \u00a0\u202f'\u2019"
+_WIDE = "".join(map(chr, [*range(0xFF10, 0xFF1A), 0xFF0E, 0x2212]))  # digits, point and minus
 _DIGITS = rf"[-+\u2212]?(?:[0-9]{{1,3}}(?:[,.{_SPACES}][0-9]{{3}})+|[0-9]*)(?:[.,][0-9]*)?"
 _NUMBER = re.compile(
     rf"(?P<prefix>[$€£¥₹]\s?)?(?=\D{{0,2}}[0-9])(?P<digits>{_DIGITS}(?:[eE][-+]?[0-9]{{1,3}})?)"
@@ -66,7 +67,7 @@ def is_missing_sql(text: str) -> str:
 def number_sql(text: str, decimal: str, unit: str) -> str:
     """SQL for the number in a text cell, or null."""
     bare = f"replace({text}, {literal(unit)}, '')" if unit else text
-    bare = f"translate({bare}, {literal(chr(0x2212) + _SPACES)}, '-')"
+    bare = f"translate({bare}, {literal(_WIDE + _SPACES)}, '0123456789.-')"
     thousands = _OTHER_MARK[decimal]
     grouped = literal(rf"{_GROUPED_BY[thousands]}(\{decimal}[0-9]*)?")
     spelled = f"""CASE WHEN list_contains({literals(TRUE_WORDS)}, lower({bare})) THEN 1

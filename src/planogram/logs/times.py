@@ -75,7 +75,7 @@ def time_sql(text: str, order: str | None = None) -> str:
     return rf"""CASE
         WHEN regexp_full_match({text}, '{_UNZONED_ISO}') THEN try_cast({text} AS TIMESTAMP)
         WHEN regexp_full_match({text}, '\d{{1,18}}|1\d{{18}}') THEN {epoch_sql(f"{text}::BIGINT")}
-        WHEN regexp_full_match({text}, '\d+[.eE][-+.eE\d]+')
+        WHEN regexp_full_match({text}, '\d+(\.\d*)?([eE]\+?\d+)?')
             THEN {epoch_sql(f"try_cast({text} AS DOUBLE)")}
         WHEN regexp_matches({text}, '^\s*\d{{4}}[-/]') AND NOT regexp_matches({text}, '(?i)[ap]m')
             THEN try_cast({zone_joined} AS TIMESTAMPTZ)::TIMESTAMP
