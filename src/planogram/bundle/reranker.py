@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from planogram.arrays import Array, ranges
 from planogram.bundle.archive import Manifest
+from planogram.bundle.list_scorers import Generated, Searched
 from planogram.bundle.model import Model
 from planogram.bundle.rerank_files import pack_memory, unpack_memory, unpack_schema
 from planogram.bundle.scorers import Expectation, Network, Scorer, Trees
@@ -28,7 +29,7 @@ from planogram.logs.reading import LogSource
 from planogram.scratch import Scratch
 from planogram.threads import usable_cores
 
-AnyRecipe = Trees | Network | Expectation
+AnyRecipe = Trees | Network | Expectation | Generated | Searched
 _BATCH_ROWS = 2048
 
 
@@ -54,6 +55,21 @@ class Reranker(Model):
         self.memory = unpack_memory(manifest, files)
         self._scorer = details.recipe.open(files, schema)
         self._initial = details.initial_ranker and details.initial_ranker.open(files, schema)
+
+    def with_preference(self, preference: float) -> Self:
+        """This `cmr` model with another trade-off: 1 is all reward, and 0 all diversity."""
+        recipe = self.details.recipe
+        if not isinstance(recipe, Generated) or recipe.preference is None:
+            raise InputError(f"Only cmr has a preference; this model is {self.manifest.method}.")
+        if not 0 <= preference <= 1:
+            raise InputError(f"The preference must be from 0 to 1, not {preference}.")
+        chosen = msgspec.structs.replace(recipe, preference=float(preference))
+        manifest = msgspec.structs.replace(
+            self.manifest,
+            settings={**self.manifest.settings, "preference": chosen.preference},
+            details={**self.manifest.details, "recipe": msgspec.to_builtins(chosen)},
+        )
+        return type(self)(manifest, self.files)
 
     def score_last(self, pages: Pages, live: Counters, recall: bool = True) -> Array:
         """Score the items of the last of one owner's pages, as `predict` would.
