@@ -73,12 +73,12 @@ class Cells:
 
     def number(self, header: str) -> str:
         field = self.source.fields[header]
-        if not self.is_text(header):
-            value = f"try_cast({field} AS DOUBLE)"
-        else:
-            style = self._style(header)
-            value = numbers.number_sql(f"{field}::VARCHAR", self._decimal(header), style.unit)
-        return f"nullif({value}, 'nan'::DOUBLE)"
+        if self.is_text(header):
+            unit = self._style(header).unit
+            return numbers.number_sql(f"{field}::VARCHAR", self._decimal(header), unit)
+        value = f"try_cast({field} AS DOUBLE)"
+        may_be_nan = self._type(header) in _EXACT_FLOATS
+        return f"nullif({value}, 'nan'::DOUBLE)" if may_be_nan else value
 
     def label(self, header: str) -> str:
         """An id or category as text. pandas turns 7 into 7.0 when its column has a gap."""

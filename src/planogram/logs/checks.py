@@ -125,7 +125,7 @@ def _merged_pages(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tu
     )
     # A page number is the same on every row too, when each session has one page.
     constant = lowest is not None and lowest == highest
-    if constant and count > 1 and lowest not in ("0", "1"):
+    if constant and count > 1 and lowest not in ("0", "1") and not source.from_server:
         yield "one_page_id", f"every row has the page id {lowest!r}. {_PAGE_ID_ADVICE}"
         return
     cause = f"Every row has that page id. {_PAGE_ID_ADVICE}" if constant else _PAGE_ID_ADVICE

@@ -13,7 +13,6 @@ from scipy.special import bdtr
 from planogram.arrays import Array, changes
 from planogram.logs.log import Log
 from planogram.logs.names import find
-from planogram.logs.numbers import FALSE_WORDS
 from planogram.logs.options import Kind
 from planogram.progress import note
 
@@ -21,6 +20,7 @@ SAMPLE_ROWS = 300_000
 _CHANCE = 1e-6  # of a pattern arising by luck; many columns are tested, in several ways
 _Z = 5.5  # the same, for a normal statistic
 _EXCEPTIONS = 0.03  # a tracker may lose or invent this share of events
+_UNSET_WORDS = ("false", "f", "no", "n", "0", "none", "")
 _IDS_NEEDED = 100
 _LEVELS_TESTED = 8
 
@@ -144,7 +144,7 @@ class _Feature:
         elif self.kind == "date":
             marks = [filled]
         else:
-            unset = pc.is_in(pc.utf8_lower(self.values), pa.array([*FALSE_WORDS, "0", "none", ""]))
+            unset = pc.is_in(pc.utf8_lower(self.values), pa.array(_UNSET_WORDS))
             marks = [filled, filled & ~unset.to_numpy(zero_copy_only=False)]
         distinct = {np.count_nonzero(mark): mark for mark in marks[:3]}
         return [mark for mark in [*distinct.values(), *marks[3:]] if mark.any() and not mark.all()]

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from planogram.logs.database import literal, literals
 
 MISSING_WORDS = ("", "null", "none", "na", "n/a", "nan", "nat", "nil", "-", "--", "?", ".", "#n/a")
-TRUE_WORDS = ("true", "t", "yes", "y")
-FALSE_WORDS = ("false", "f", "no", "n")
 
 _SPACES = " \u00a0\u202f'\u2019"
 _WIDE = "".join(map(chr, [*range(0xFF10, 0xFF1A), 0xFF0E, 0x2212]))  # digits, point and minus
@@ -70,10 +68,15 @@ def number_sql(text: str, decimal: str, unit: str) -> str:
     bare = f"translate({bare}, {literal(_WIDE + _SPACES)}, '0123456789.-')"
     thousands = _OTHER_MARK[decimal]
     grouped = literal(rf"{_GROUPED_BY[thousands]}(\{decimal}[0-9]*)?")
-    spelled = f"""CASE WHEN list_contains({literals(TRUE_WORDS)}, lower({bare})) THEN 1
-        WHEN list_contains({literals(FALSE_WORDS)}, lower({bare})) THEN 0
-        ELSE try_cast(replace(CASE WHEN regexp_full_match({bare}, {grouped})
-            THEN replace({bare}, '{thousands}', '') ELSE {bare} END, ',', '.') AS DOUBLE) END"""
+    ungrouped = f"""CASE WHEN regexp_full_match({bare}, {grouped})
+        THEN replace({bare}, '{thousands}', '') ELSE {bare} END"""
+    spelled = f"nullif(try_cast(replace({ungrouped}, ',', '.') AS DOUBLE), 'nan'::DOUBLE)"
+    plain = text
+    if decimal == ",":
+        plain = f"CASE WHEN NOT contains({text}, '.') THEN replace({text}, ',', '.') END"
     if unit == "%":
-        spelled = f"({spelled}) / 100"
-    return f"coalesce(try_cast({text} AS DOUBLE), {spelled})" if decimal == "." else spelled
+        return f"{spelled} / 100"
+    # Only cells that a plain cast cannot read take the slow way. Letters sort after digits.
+    return f"""CASE WHEN {text} < ':' AND {text} <> '-nan'
+            THEN coalesce(try_cast({plain} AS DOUBLE), {spelled})
+        WHEN {text} IS NOT NULL THEN coalesce(try_cast({text} AS BOOLEAN)::DOUBLE, {spelled}) END"""

@@ -23,6 +23,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 # A source's own field may play these roles. Under any other role's name it is renamed.
 _CUSTOM_ROLES = ("layout", "allowed_layouts", "propensity", "variant", "randomized")
 _TAKEN = {folded(name) for name in (*ROLES, *STANDARD_OUTCOMES) if name not in _CUSTOM_ROLES}
+_ROW_GROUP = 32_768  # rows; with long texts on each, larger groups are slower to write
 
 
 class Imported(Result, kw_only=True):
@@ -147,7 +148,7 @@ class Job:
         metadata = f"{{{METADATA_KEY}: {literal(msgspec.json.encode(recorded).decode())}}}"
         self.database.run(
             f"""COPY (SELECT {chosen} FROM {draft.joined}) TO {literal(path)}
-            (FORMAT parquet, KV_METADATA {metadata})"""
+            (FORMAT parquet, ROW_GROUP_SIZE {_ROW_GROUP}, KV_METADATA {metadata})"""
         )
         session = "coalesce(session_id, page_id)" if "session_id" in draft.columns else "page_id"
         sums = "".join(f", coalesce(sum({quoted(name)}), 0)::DOUBLE" for name in draft.empty)
