@@ -79,7 +79,7 @@ class PositionCurve:
 
     def scenarios(self, slots: int) -> Array:
         """[scenario, slot] each scenario's likeliest curve."""
-        return np.exp(np.multiply.outer(self.shares, _basis(slots) @ self._mean))
+        return self._curves(self._mean, slots)
 
     def draws(self, slots: int) -> Array:
         """[scenario, draw, slot] curves as likely as their uncertainty makes them.
@@ -88,7 +88,11 @@ class PositionCurve:
         """
         noise = np.random.default_rng(0).normal(size=(_DRAWS, len(self._mean)))
         noise = np.concatenate([noise, -noise]) @ np.linalg.cholesky(self._covariance).T
-        return np.exp(np.multiply.outer(self.shares, (self._mean + noise) @ _basis(slots).T))
+        return self._curves(self._mean + noise, slots)
+
+    def _curves(self, coefficients: Array, slots: int) -> Array:
+        curves: Array = np.exp(np.multiply.outer(self.shares, coefficients @ _basis(slots).T))
+        return curves
 
 
 def estimate_curve(counts: Array) -> PositionCurve:

@@ -19,9 +19,10 @@ from planogram.evaluation.position import PositionCurve
 from planogram.evaluation.ranking_pages import LoggedPages
 from planogram.evaluation.result import Interval
 
-# What a never-shown candidate may be worth, against the shown items that the model ranks alike.
+# What a never-shown candidate may be worth, against its stand-ins: the items that were shown in the
+# last third of their pages, and that the model ranks as high.
 _UNSHOWN_WORTH = (0.0, 1.25)
-_PRIOR_ITEMS = 20  # pulls the relevance of a slot that few shown items reach towards the mean
+_PRIOR_ITEMS = 20  # pulls the relevance of a slot that few stand-ins reach towards the mean
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,14 @@ class Moves:
 
     owner_starts: Array  # [page]
     shuffled_over: Array  # [page] how many slots its items were shuffled over, or 0
-    rewards_per_page: Array  # [page] how many of the next three belong to it
+    rewards_per_page: Array  # [page] how many of the next four belong to it
     reward: Array  # [rewarded item]
     old_slot: Array
     new_slot: Array
+    stands_in: Array
     promotions_per_page: Array  # [page]
     promoted_slot: Array  # [unshown candidate that would be shown]
-    filled: Array  # [slot] how many shown items it would get
+    filled: Array  # [shown items or stand-ins, slot] how many it would get
 
     @classmethod
     def of(cls, pages: LoggedPages, new_slot: Array, judged: Array) -> "Moves":
@@ -47,6 +49,8 @@ class Moves:
         promoted = ~pages.shown & (new_slot > 0) & judged[pages.page]
         slots = np.bincount(pages.page[known], minlength=count)
         without_gaps = np.bincount(pages.page, known & (old_slot > slots[pages.page]), count) == 0
+        stands_in = known & (old_slot > 2 / 3 * slots[pages.page])
+        depth = old_slot.max(initial=1) + 1
         return cls(
             owner_starts=np.diff(pages.owner_starts().cumsum()[judged], prepend=0) > 0,
             shuffled_over=(slots * (pages.randomized & without_gaps))[judged].astype(np.int16),
@@ -54,16 +58,19 @@ class Moves:
             reward=pages.reward[rewarded],
             old_slot=old_slot[rewarded],
             new_slot=new_slot[rewarded],
+            stands_in=stands_in[rewarded],
             promotions_per_page=np.bincount(pages.page[promoted], minlength=count)[judged],
             promoted_slot=new_slot[promoted],
-            filled=np.bincount(new_slot[known], minlength=old_slot.max(initial=1) + 1),
+            filled=np.array(
+                [np.bincount(new_slot[r], minlength=depth) for r in (known, stands_in)]
+            ),
         )
 
     @classmethod
     def joined(cls, parts: Sequence["Moves"]) -> "Moves":
-        filled = np.zeros(max(len(part.filled) for part in parts))
+        filled = np.zeros((2, max(part.filled.shape[1] for part in parts)))
         for part in parts:
-            filled[: len(part.filled)] += part.filled
+            filled[:, : part.filled.shape[1]] += part.filled
         names = [field.name for field in fields(cls) if field.name != "filled"]
         stacked = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return cls(**stacked, filled=filled)
@@ -73,7 +80,7 @@ class Reordering:
     """What one estimator says of some moves, on all their pages or a part."""
 
     def __init__(self, moves: Moves, curve: PositionCurve, estimator: Literal["ips", "dr"]) -> None:
-        pages, slots = len(moves.owner_starts), len(moves.filled) - 1
+        pages, slots = len(moves.owner_starts), moves.filled.shape[1] - 1
         self.owner = moves.owner_starts.cumsum()
         self._page, self._reward = group_of(moves.rewards_per_page), moves.reward
         self.logged = np.bincount(self._page, moves.reward, pages)
@@ -146,17 +153,18 @@ def _exposures(curves: Array) -> Array:
 
 
 def _relevance(moves: Moves, debiased_rewards: Array) -> Array:
-    """[slot] the top-slot reward of the shown items that the new order puts there."""
-    prior = _PRIOR_ITEMS * debiased_rewards.sum() / moves.filled.sum()
-    totals = np.bincount(moves.new_slot, debiased_rewards, len(moves.filled))
-    relevance: Array = (totals + prior) / (moves.filled + _PRIOR_ITEMS)
+    """[slot] the top-slot reward of the stand-ins that the new order puts there."""
+    counts = moves.filled[1]
+    totals = np.bincount(moves.new_slot, debiased_rewards * moves.stands_in, len(counts))
+    prior = _PRIOR_ITEMS * totals.sum() / counts.sum()
+    relevance: Array = (totals + prior) / (counts + _PRIOR_ITEMS)
     return relevance
 
 
 def _unsupported_share(moves: Moves, attention: Array) -> float:
     """The share of all attention that the new order gives to candidates that were never shown."""
     unshown = attention[moves.promoted_slot - 1].sum()
-    return float(unshown / (unshown + attention @ moves.filled[1:]))
+    return float(unshown / (unshown + attention @ moves.filled[0, 1:]))
 
 
 def _envelope(intervals: Sequence[Interval]) -> Interval:

@@ -4,7 +4,7 @@ Equal scores count at their expected value over every order of the tie, as in Mc
 "Computing information retrieval performance measures efficiently in the presence of tied scores".
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,7 +17,10 @@ from planogram.settings import choose
 
 Convention = Literal["trec", "librerank"]
 CUTOFFS = (3, 5, 10, 12)
-_GAINS = {"trec": np.asarray, "librerank": lambda labels: np.exp2(labels) - 1}
+_GAINS: dict[str, Callable[[Array], Array]] = {
+    "trec": np.asarray,
+    "librerank": lambda labels: np.exp2(labels) - 1,
+}
 
 
 @dataclass(frozen=True)

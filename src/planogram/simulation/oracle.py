@@ -63,9 +63,9 @@ class Oracle:
         wanted = (category[..., None] == np.arange(len(rules.demand)))[..., None]
         either = np.array([True, False])[:, None, None]
         clicks = rules.click_chance(pages, either, BUDGETS[:, None, None, None]) * listed(pages)
-        click_if, click_unless = np.moveaxis(clicks, 0, -1)[..., None, :]
-        purchase_if, purchase_unless = rules.purchase_chance(pages, either)[..., None, None]
+        click = np.moveaxis(clicks, 0, -1)[..., None, :]
+        purchase = rules.purchase_chance(pages, either)[..., None, None]
         return (
-            np.where(wanted, click_if, click_unless),
-            np.where(wanted, purchase_if, purchase_unless),
+            np.where(wanted, click[0], click[1]),
+            np.where(wanted, purchase[0], purchase[1]),
         )

@@ -40,12 +40,13 @@ class Rules:
         return values
 
     def published(self, items: Array) -> Array:
-        return items // self.width * self.cohort_interval
+        times: Array = items // self.width * self.cohort_interval
+        return times
 
     def upstream_score(self, pages: Array) -> Array:
         """Production's ranker: what the columns say of an item, and a hunch that may be noise."""
-        score = self.traits(pages["item"], "evident_appeal") + self._freshness(pages) / 2
-        return score + max(0.6, self.settings.upstream_insight) * pages["hunch"]
+        hunch: Array = max(0.6, self.settings.upstream_insight) * pages["hunch"]
+        return self.traits(pages["item"], "evident_appeal") + self._freshness(pages) / 2 + hunch
 
     def click_chance(self, pages: Array, wanted: Array | bool, budget: Array | float) -> Array:
         """The chance of a click in the top slot, if the item is in the category `wanted` or not."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from planogram.simulation.rules import MEAN_QUANTITY, Rules
 from planogram.simulation.tables import log_rows, log_table
 
 Reward = str | Mapping[str, float]
-Scores = Array | pa.Table  # for the rows of a log that ends with these pages, as from `predict`
+Scores: TypeAlias = Array | pa.Table  # as from `predict`, on a log that ends with these pages
 
 
 @dataclass(frozen=True)
