@@ -39,6 +39,12 @@ class Logger:
     def base_odds(self, allowed: Array) -> Array:
         return np.where(allowed, np.array(self.details.log_odds)[:, None], FORBIDDEN)
 
+    def chance_of(self, chances: Array, shown: Array) -> Array:
+        """Of each page's `shown` layout, which cannot have been impossible."""
+        least = min(self.details.least_chance, 0.1 / len(chances))
+        chance: Array = np.maximum(chances[shown, np.arange(len(shown))], least)
+        return chance
+
     def has_tried(self, chances: Array) -> Array:
         """[layout, page] whether the log has seen the layout on pages like this one."""
         tried: Array = chances >= np.minimum(self.details.least_chance, 0.1 * chances.max(0))

@@ -21,7 +21,7 @@ class LayoutDetails(msgspec.Struct, frozen=True):
     space: StateSpace
     scorer: str  # a key of SCORERS
     has_sessions: bool
-    importance: dict[str, float] = {}  # each feature's share in what tells layouts apart
+    importances: dict[str, float] = {}  # each feature's share in what tells layouts apart
 
 
 class LayoutPolicy(Model):

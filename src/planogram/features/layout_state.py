@@ -5,6 +5,7 @@ It never holds the page's own layout or outcomes.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import msgspec
 import numpy as np
@@ -108,13 +109,13 @@ class StateSpace(msgspec.Struct, frozen=True, dict=True):
         add("page number", 1)
         add("pages in earlier sessions", 1)
         add("page number", len(_PAGE_STEPS))
-        for name in LAYOUT_GROUPS:
-            columns = add(f"layouts: {name}", self._remembered)
+        for _ in LAYOUT_GROUPS:
+            columns = add("earlier layouts", self._remembered)
+            # "How often has this same layout been shown?" Column 1, all zeros, serves the rare ones.
             own = np.pad(columns, (0, len(self.layouts) - len(columns)), constant_values=1)
-            groups.append(Group(f"this layout: {name}", own[:, None]))
-        for name in OUTCOME_GROUPS:
-            for outcome in self.outcomes:
-                add(f"{outcome}: {name}", 1)
+            groups.append(Group("earlier layouts", own[:, None]))
+        for _, outcome in product(OUTCOME_GROUPS, self.outcomes):
+            add(f"earlier {outcome}", 1)
         return [group for group in groups if group.columns.size]
 
     @property

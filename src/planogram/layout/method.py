@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Settings)
 class Fitted:
     scorer: str  # a key of bundle.layout_scorers.SCORERS
     files: Mapping[str, bytes] = field(default_factory=dict)
-    importance: dict[str, float] = field(default_factory=dict)
+    importances: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

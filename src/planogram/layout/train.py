@@ -78,7 +78,7 @@ def train_layout(
 def fit_layout(log: Log, steps: Steps, method: str, settings: Settings, run: Run) -> LayoutPolicy:
     """Fit one method on a log that is already read."""
     fitted = find_method(method).fit(steps, settings, run)
-    details = LayoutDetails(steps.space, fitted.scorer, log.has("session_id"), fitted.importance)
+    details = LayoutDetails(steps.space, fitted.scorer, log.has("session_id"), fitted.importances)
     manifest = Manifest(
         task="layout",
         method=method,

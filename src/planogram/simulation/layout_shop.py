@@ -12,7 +12,7 @@ from planogram.arrays import Array
 from planogram.errors import InputError
 from planogram.settings import choose
 from planogram.simulation.layout_rules import LAYOUTS, draw_rules
-from planogram.simulation.layout_visits import CATEGORIES, Visits, draw
+from planogram.simulation.layout_visits import Visits, draw
 
 Policy = Callable[[Visits], Array]  # the chance of each layout, [shopper, layout]
 
@@ -51,7 +51,7 @@ class LayoutShop:
         exploring = choose("logger", name, LOGGERS)
 
         def policy(visits: Visits) -> Array:
-            favourite = greedy(_one_hot(visits) @ self._ranker, visits.allowed)
+            favourite = greedy(visits.one_hot() @ self._ranker, visits.allowed)
             chances: Array = (1 - exploring) * favourite + exploring * uniform(visits)
             return chances
 
@@ -98,7 +98,7 @@ class LayoutShop:
         visits, rng = self.visits(_PILOT_SESSIONS, 2**31 + 1), np.random.default_rng(self._seed)
         pages = []
         while len(visits):
-            context, layout = _one_hot(visits), draw(uniform(visits), rng)
+            context, layout = visits.one_hot(), draw(uniform(visits), rng)
             pages.append((context, layout, visits.show(layout, np.ones(len(visits)))))
         context, layout, revenue = map(np.concatenate, zip(*pages, strict=True))
         prior = 300 * np.eye(context.shape[1])
@@ -138,7 +138,3 @@ def played_by(model: Predictor) -> Policy:
         return chances
 
     return policy
-
-
-def _one_hot(visits: Visits) -> Array:
-    return np.hstack([np.eye(len(values))[visits[name]] for name, values in CATEGORIES.items()])

@@ -59,6 +59,10 @@ class Visits:
         allowed: Array = self.rules.offers[self["offer"]]
         return allowed
 
+    def one_hot(self) -> Array:
+        """[shopper, value] the category columns."""
+        return np.hstack([np.eye(len(values))[self[name]] for name, values in CATEGORIES.items()])
+
     def look_up(self, table: Array) -> Array:
         """Each shopper's entry in a table whose first axes are those of the state."""
         traits = ("device", "is_member", "basket", "query_type", "bought", "memory")

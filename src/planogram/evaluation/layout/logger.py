@@ -1,5 +1,7 @@
 """Learning which layouts production shows where."""
 
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 
@@ -12,6 +14,7 @@ _MAX_CELLS = 240_000  # pages times layouts: the cost of one round
 _LEAST_PAGES = 200
 _EXPECTED_PAGES = 20  # fewer than these may as well be none
 _ROUNDS = 60
+_CHUNK = 16_384
 
 
 def fit_logger(steps: Steps, usable: Array | None = None) -> Logger:
@@ -28,18 +31,22 @@ def fit_logger(steps: Steps, usable: Array | None = None) -> Logger:
     return Logger(msgspec.structs.replace(base.details, trees=_boost(steps, at, base)))
 
 
-def cross_fitted_chances(steps: Steps, choice: Array, folds: int) -> tuple[Array, Array]:
-    """The logger's estimated chance of each logged layout, and whether it has tried `choice`."""
-    propensity, tried = np.empty(len(steps)), np.empty(len(steps), bool)
-    for fold in range(folds):
+def cross_fitted_chances(steps: Steps, folds: int) -> tuple[Array, Array]:
+    """The estimated chance of each logged layout, and [layout, step] which ones the logger tries."""
+    propensity, tried = np.empty(len(steps)), np.empty_like(steps.allowed)
+    for fold in np.unique(steps.cluster % folds):
         held_out = steps.cluster % folds == fold
-        logger, at = fit_logger(steps, ~held_out), np.flatnonzero(held_out)
-        if len(at):
-            chances = logger.chances(steps.state[:, at], steps.allowed[:, at])
-            least = min(logger.details.least_chance, 0.1 / len(chances))
-            propensity[at] = np.maximum(chances[steps.layout[at], np.arange(len(at))], least)
-            tried[at] = logger.has_tried(chances)[choice[at], np.arange(len(at))]
+        logger = fit_logger(steps, ~held_out)
+        for at, chances in logger_chances(logger, steps, np.flatnonzero(held_out)):
+            propensity[at] = logger.chance_of(chances, steps.layout[at])
+            tried[:, at] = logger.has_tried(chances)
     return propensity, tried
+
+
+def logger_chances(logger: Logger, steps: Steps, at: Array) -> Iterator[tuple[Array, Array]]:
+    """Some of the steps at `at`, with the [layout, step] chances there."""
+    for part in np.array_split(at, len(at) // _CHUNK + 1):
+        yield part, logger.chances(steps.state[:, part], steps.allowed[:, part])
 
 
 def _boost(steps: Steps, at: Array, base: Logger) -> str | None:
@@ -59,7 +66,7 @@ def _boost(steps: Steps, at: Array, base: Logger) -> str | None:
         "num_leaves": 24,
         "max_bin": 31,
         "lambda_l2": 3.0,
-        "min_gain_to_split": 14.0,  # a chi-square that the best of many idle columns seldom reaches
+        "min_gain_to_split": 8.0,  # a chi-square, so that idle columns seldom split
         "deterministic": True,
         "force_col_wise": True,
         "num_threads": usable_cores(),

@@ -20,6 +20,7 @@ _NEW_COLUMNS = 100  # nominated in one round
 _PRICES = np.array([0.0, 1.0, 4.0, 6.0])  # by degree: there are many more products to be lucky
 # Prior standard deviations, on the scale of the link.
 _NEW_TERM, _LEAST_LAYOUT_EFFECT, _MOST = 0.1, 0.03, 5.0
+_USUAL = 0.1
 _LEAST_DISPERSION = 1e-3
 _LONGEST_STEP = 3.0
 _MARGIN = 0.5  # how far predictions may go beyond those of the fitted pages
@@ -99,7 +100,9 @@ class Regression:
 
     def pull(self, design: Design, weights: Array, predictions: Array) -> Pull:
         """For `weights @ predictions`, where the predictions are this model's on `design`."""
-        gradient = design.total(weights * self._slope(predictions))
+        least, most = mean_of(self.link, self._limits)
+        is_free = (predictions > least) & (predictions < most)
+        gradient = design.total(weights * is_free * self._slope(predictions))
         direction = self._posterior.solve(gradient)
         sampled = np.einsum("ai,aij,aj", direction, self._posterior.gram, direction, optimize=True)
         by_target = self._design.times(direction) * self._precision(self.fitted)
@@ -115,13 +118,6 @@ class Regression:
         weights[:, 0] += self._origin
         return Polynomial(factors, weights, self._limits.astype(np.float32), self.link)
 
-    def importance(self) -> dict[Term, float]:
-        """How much each term's weights differ between layouts, in the units of the data."""
-        own = self._weights - self._weights.mean(0)
-        squares = (own**2 * self._posterior.gram.diagonal(0, 1, 2)).sum(0)
-        totals = np.add.reduceat(squares, offsets_of(self._prior.widths)[:-1])
-        return dict(zip(self.terms, totals.tolist(), strict=True))
-
     def _use(self, terms: list[Term], variances: Array) -> None:
         widths = np.array([self._inputs.width(term) for term in terms])
         ends = offsets_of(np.array([self._inputs.width(term) for term in self.terms]))[1:-1]
@@ -133,7 +129,9 @@ class Regression:
         least = np.zeros_like(variances)
         least[[SHARED, OWN], 0] = (np.array([_MOST, _LEAST_LAYOUT_EFFECT]) * self._unit) ** 2
         price = _PRICES[[len(term) for term in terms]]
-        self._prior = Prior(widths, variances, least, (_MOST * self._unit) ** 2, price)
+        self._prior = Prior(
+            widths, variances, least, (_MOST * self._unit) ** 2, price, _USUAL * self._unit
+        )
         self.terms, self._design = terms, Design(self._inputs, terms)
         self._place(self._design.times(self._weights))
 

@@ -6,6 +6,7 @@ The reward is factored too, into whether there is one and how large it is.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -75,6 +76,7 @@ class Valuation:
             for name, head in self.heads.items()
         }
 
+    @cached_property
     def out_of_fold(self) -> dict[str, Array]:
         """`chosen`, from fits that leave out each page's user."""
         fold = self._steps.cluster % FOLDS
@@ -97,7 +99,10 @@ class Valuation:
                 )
                 occupancy, before = start.copy(), occupancy
                 occupancy[np.roll(future.steps, 1)] += pull.by_target
-                if np.abs(occupancy - before).sum() < _TOLERANCE * np.abs(occupancy).sum():
+                size = np.abs(occupancy).sum()
+                # Far from the data it can grow without end; by then the interval says enough.
+                is_wild = size > _MAX_SWEEPS * start.sum() * len(start) / self._steps.n_sessions
+                if is_wild or np.abs(occupancy - before).sum() < _TOLERANCE * size:
                     break
         return occupancy
 

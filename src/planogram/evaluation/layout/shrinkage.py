@@ -13,6 +13,7 @@ from planogram.arrays import Array, group_of, offsets_of
 
 SHARED, OWN = 0, 1
 _UPDATES = 7
+_RARITY = 3.0  # the most log evidence that an effect's size can cost
 _SLIGHT_EFFECT = 6.0  # a chi-square
 _LEAST_DETERMINED = 0.01  # weights' worth of a part that the data must fix for it to stay
 
@@ -77,6 +78,7 @@ class Prior:
     least: Array  # a part with a floor is never removed
     most: float
     price: Array  # [term] the log evidence that a part must bring
+    usual: float  # a standard deviation; larger effects are rarer, so they must bring more
 
     def by_column(self) -> Array:
         return self.variances[:, group_of(self.widths)]
@@ -87,7 +89,7 @@ class Prior:
             self._update(gram, pull)
         while True:
             evidence, effect = self._evidence(gram, pull)
-            surplus = evidence - self.price
+            surplus = evidence - self.price - np.minimum(self.variances**0.5 / self.usual, _RARITY)
             if surplus.min() >= 0:
                 return
             # Two parts that carry the same real effect each seem idle, so those go one at a time.

@@ -1,7 +1,7 @@
 """A log as the steps of a decision process: what training and evaluation both learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import cached_property
 
@@ -30,6 +30,7 @@ _SESSION_GAP = 1800.0  # seconds
 class Steps:
     """The pages that have a layout, by session and then time. Arrays are [step]."""
 
+    log: Log  # or the sample of it that was read
     space: StateSpace
     columns: Columns
     pages: Pages  # with those that have no layout, in the log's order
@@ -45,6 +46,16 @@ class Steps:
 
     def __len__(self) -> int:
         return len(self.at)
+
+    def only(self, kept: Array) -> "Steps":
+        """`kept` must mark whole sessions."""
+        arrays = ("at", "layout", "allowed", "propensity", "reward", "is_open")
+        parts = {name: getattr(self, name)[..., kept] for name in arrays}
+        return replace(self, table=self.table.filter(kept), **parts)
+
+    @property
+    def n_sessions(self) -> int:
+        return int(self.session[-1]) + 1
 
     @property
     def sample_note(self) -> str | None:
@@ -165,6 +176,7 @@ def read_steps(
     layouts = tuple(v["values"] for v in sorted(counted, key=lambda v: (-v["counts"], v["values"])))
     has_propensity = "propensity" in table.column_names
     return Steps(
+        log=sample,
         space=StateSpace.fit(columns, layouts, pages, clock=log.spans_time),
         columns=columns,
         pages=pages,
