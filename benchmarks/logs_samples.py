@@ -32,9 +32,9 @@ FILES = {
         "items.jsonl": """SELECT 'item' AS event, 'i' || item AS item, '0' AS timestamp,
             [{name: 'brand', value: to_json(brand)}, {name: 'price', value: to_json(price)}]
             AS fields FROM catalogue""",
-        "rankings.jsonl": """SELECT 'ranking' AS event, 'p' || page AS id, 's' || session AS session,
-            'u' || person AS user, (second * 1000)::VARCHAR AS timestamp,
-            [{name: 'device', value: device}] AS fields,
+        "rankings.jsonl": """SELECT 'ranking' AS event, 'p' || page AS id,
+            's' || session AS session, 'u' || person AS user,
+            (second * 1000)::VARCHAR AS timestamp, [{name: 'device', value: device}] AS fields,
             [{id: 'i' || item} FOR item IN items] AS items FROM pages""",
         "clicks.jsonl": """SELECT 'interaction' AS event, 'p' || page AS ranking, 'click' AS type,
             'i' || item AS item, (second * 1000 + 5000)::VARCHAR AS timestamp FROM clicks""",
@@ -58,7 +58,8 @@ FILES = {
     },
     "ga4": {
         "lists.jsonl": f"""SELECT 'view_item_list' AS event_name, {_GA4_EVENT},
-            [{{item_id: 'i' || item, item_list_id: 'home'}} FOR item IN items] AS items FROM pages""",
+            [{{item_id: 'i' || item, item_list_id: 'home'}} FOR item IN items] AS items
+            FROM pages""",
         "clicks.jsonl": f"""SELECT 'select_item' AS event_name, {_GA4_EVENT},
             [{{item_id: 'i' || item, item_list_id: 'home'}}] AS items FROM clicks""",
     },

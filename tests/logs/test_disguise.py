@@ -17,6 +17,7 @@ def test_outcomes_in_disguise_go_and_honest_columns_stay():
     click = in_stock & ((quality + 0.3 * random.normal(size=count) > 1.3) | (sale & chance(0.8)))
     page = np.arange(count) // 5
     honest = {"quality": quality, "in_stock": in_stock, "sale": sale, "good": quality > 0.8}
+    honest["strong_score"] = 5 * click + random.normal(size=count)
     leaks = {
         "dwell": np.where(click ^ chance(0.001), random.exponential(30, count), 0),
         "sentinel": np.where(click, 12.0, -1),

@@ -83,7 +83,7 @@ def test_metarank(pages, tmp_path):
             "fields": fields(**values),
         }
 
-    events = [item(n, START - 1, price=n, tags=["a", "b"], position="x") for n in range(20)]
+    events = [item(n, START - 1, price=n, tags=["a", "b"], variant="x") for n in range(20)]
     change = pages[200].time
     events += [item(0, change, price=99) | {"event": "metadata"}]
     events += [{"event": "user", "user": "0", "timestamp": 0, "fields": fields(price=True)}]
@@ -113,12 +113,13 @@ def test_metarank(pages, tmp_path):
         "events with no readable timestamp": 1,
         "repeated rankings": 1,
         "interactions that name no ranking": 1,
+        "repeats of an event on one item": 1,
         "interactions whose ranking is missing or lacks their item": 1,
     }
     changed = frame[frame.item_id == "0"]
     assert list(changed.price) == [99 * (time.timestamp() >= change) for time in changed.timestamp]
     assert {tuple(tags) for tags in changed.tags} == {("a", "b")}
-    assert set(frame.item_position) == {"x"}
+    assert set(frame.item_variant) == {"x"}
     assert frame.user_price.count() == 2 * SIZE
     assert list(frame.initial_score) == list(1 - frame.position)
     assert_ranks_well(done, frame, pages)
@@ -224,7 +225,8 @@ def avito(pages, tmp_path):
             (9999, 1, 1, 1, "", ""),
         ],
         "SearchInfo": [
-            "SearchID SearchDate IPID UserID IsUserLoggedOn SearchQuery LocationID CategoryID SearchParams",
+            "SearchID SearchDate IPID UserID IsUserLoggedOn SearchQuery LocationID CategoryID "
+            "SearchParams",
             *(
                 (p.id, iso(p.time, date), 1, p.user, 0, "шляпа", 5, 4, "{83:'Обувь, новая', 5:'x'}")
                 for p in pages

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pytest
 
 from planogram import InputError, read_log
-from planogram.logs import contents as contents_module
 from planogram.logs import limits, sources
+from planogram.logs.options import ReadOptions
+from planogram.logs.reading import as_log
+from planogram.logs.rewards import resolve_reward
 
 
 def test_slots_and_upstream_order(contents):
@@ -68,7 +70,6 @@ def test_shards_partition_the_log_by_owner(items, contents, large, monkeypatch, 
     expected = contents(items)
     if large:
         monkeypatch.setattr(sources, "_LARGE_BYTES", 0)
-        monkeypatch.setattr(contents_module, "_ROWS_WORTH_CLUSTERING", 0)
     items[:100].to_parquet(tmp_path / "part-2.parquet")
     items[100:].to_parquet(tmp_path / "part-10.parquet")
     log = read_log(tmp_path)
@@ -150,6 +151,12 @@ def test_a_fault_is_refused_by_name(items, spoil, message):
 def test_a_layout_that_was_not_allowed_is_refused(layouts):
     with pytest.raises(InputError, match="not in 'allowed_layouts' on row 8"):
         read_log(changed(layouts, 7, layout="hero"))
+
+
+def test_the_loggers_faults_do_not_stop_a_prediction(layouts):
+    log = as_log(changed(layouts, 7, propensity=0), ReadOptions())
+    with pytest.raises(InputError, match="outside that range on row 8"):
+        resolve_reward(log)
 
 
 def test_the_last_page_may_be_undecided(layouts):

@@ -86,6 +86,17 @@ def test_every_format_reads_as_the_frame(items, contents, as_csv, tmp_path):
         pd.testing.assert_frame_equal(contents(path), expected, obj=path.name)
 
 
+def test_files_may_disagree_on_types(items, contents, tmp_path):
+    items = items.assign(
+        user_id=items.user_id.str[1:], tags=items.tags.mask(items.index < 100, None)
+    )
+    epoch("ms")(items[:100]).astype({"user_id": float}).to_parquet(tmp_path / "1.parquet")
+    later = items[100:].timestamp.dt.as_unit("ns").dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    items[100:].assign(timestamp=later).to_parquet(tmp_path / "2.parquet")
+    pd.testing.assert_frame_equal(contents(tmp_path), contents(items))
+    assert list(contents(tmp_path / "2.parquet").timestamp) == list(contents(items[100:]).timestamp)
+
+
 def test_a_partitioned_folder_keeps_the_columns_in_its_paths(layouts, tmp_path):
     layouts.to_parquet(tmp_path, partition_cols=["layout"])
     (tmp_path / "_SUCCESS").touch()

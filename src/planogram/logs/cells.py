@@ -17,7 +17,7 @@ _MOST = 0.8  # a column is of a kind when this share of it is; the other cells a
 _FLOATS = re.compile(r"FLOAT|DOUBLE|DECIMAL.*")
 _INTEGERS = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|BOOLEAN")
 _NESTED = re.compile(r"STRUCT|MAP|UNION|BLOB|INTERVAL|VARIANT|.*\]\[")
-_CODE = re.compile(r"0\d+|\d{16,}")  # no quantity is written with a leading zero, or so long
+_CODE = re.compile(r"0\d+|-?\d{16,}")  # no quantity is written with a leading zero, or so long
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d\d")
 _VECTOR = re.compile(r"\[[-+\d\s,.eE]*[.eE][-+\d\s,.eE]*\]")
@@ -45,16 +45,19 @@ class Cells:
         query = f"SELECT 1 FROM {self.source.relation} WHERE {filled} LIMIT 1"
         return not self.source.database.rows(query)
 
-    def kind(self, header: str) -> Kind | None:
-        """The kind that a column looks like, or None if it is of no kind that a model can read."""
+    def is_nested(self, header: str) -> bool:
+        """Whether a column is of no kind that a model can read."""
+        return bool(_NESTED.match(self._type(header)))
+
+    def kind(self, header: str) -> Kind:
+        """The kind that a column looks like."""
         sql_type = self._type(header)
-        if _NESTED.match(sql_type):
-            return None
         if self._is_list(header):
             return "vector" if _FLOATS.fullmatch(sql_type.partition("[")[0]) else "list"
         if sql_type.startswith(("TIMESTAMP", "DATE")):
             return "date"
-        if _FLOATS.fullmatch(sql_type) or _INTEGERS.fullmatch(sql_type):
+        hashes = "BIGINT" in sql_type and any(map(_CODE.fullmatch, self._some(header)))
+        if not hashes and (_FLOATS.fullmatch(sql_type) or _INTEGERS.fullmatch(sql_type)):
             return "category" if is_id_name(header) else "number"
         return self._kind_of_text(header)
 
@@ -119,7 +122,8 @@ class Cells:
     def time(self, header: str, may_be_clock: bool = True) -> str:
         field, sql_type = self.source.fields[header], self._type(header)
         if sql_type.startswith(("TIMESTAMP", "DATE")):
-            return f"{field}::TIMESTAMP"
+            zoned = "TZ" in sql_type or "ZONE" in sql_type  # a plain cast would go through ICU
+            return f"make_timestamp(epoch_us({field}::TIMESTAMP{'TZ' * zoned}))"
         some = self._some(header)
         if some and times.are_compact(some) and times.are_compact(self._sample(header)):
             return times.compact_sql(f"{field}::VARCHAR")
@@ -196,7 +200,7 @@ class Cells:
     def _date_order(self, header: str) -> str:
         others = filter(self.is_text, self.source.fields)
         orders = (times.date_order(self._sample(other)) for other in (header, *others))
-        order = self.source.format.date_order or next(filter(None, orders), None)
+        order = self.source.format.date_order or next((found for found in orders if found), None)
         if not order:
             example = times.needing_order(self._some(header))
             raise InputError(

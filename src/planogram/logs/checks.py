@@ -178,7 +178,8 @@ def _disputes(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tuple[
         yield (
             "inconsistent_page",
             f"the rows of page {page!r} (from {source.name_rows([row], 1)}) disagree on "
-            f"{plan.roles[role].header!r}, of which a page has only one. {_PAGE_ID_ADVICE}",
+            f"{plan.roles[role].header!r}, of which a page has only one. {_PAGE_ID_ADVICE} "
+            f"If the column describes items, pass --feature {plan.roles[role].header}.",
         )
 
 

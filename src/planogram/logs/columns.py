@@ -139,11 +139,11 @@ def plan_features(
         name = known.get(header, header.strip())
         while name in reserved or (name != header and name in headers):
             name += "_column"
-        kind = options.kinds.get(name) or cells.kind(header)
-        if header in ignored or kind is None:
+        if header in ignored or cells.is_nested(header):
             field = cells.source.fields[header]
             yield Column(name, header, "ignored", None, field, field)
         else:
+            kind = options.kinds.get(name) or cells.kind(header)
             yield _column(cells, name, header, "feature", kind)
 
 

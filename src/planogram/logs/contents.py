@@ -18,8 +18,6 @@ from planogram.logs.side_tables import SIDE_KEYS, SideTable, plan_side_table
 from planogram.logs.sources import Source
 from planogram.logs.typed import convert
 
-_ROWS_WORTH_CLUSTERING = 2_000_000
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -63,7 +61,8 @@ class Recipe:
         }
 
     def reads_like(self, other: "Recipe") -> bool:
-        return self.plan == other.plan and self.sides == other.sides
+        same_tables = all(self.side_sources[n] is other.side_sources.get(n) for n in self.sides)
+        return self.plan == other.plan and self.sides == other.sides and same_tables
 
     def require_keys(self) -> None:
         for name in self.side_sources.keys() - self.sides.keys():
@@ -82,6 +81,7 @@ class Contents:
         self.source, self.plan, self.database = recipe.source, recipe.plan, recipe.source.database
         self.n_rows = self.source.offsets[-1]
         typed, notes = convert(recipe.cells, self.plan.of("role", "outcome", "arrival", "feature"))
+        self.clustered_rows: str | None = None
         self.side_relations = {}
         for name, side in recipe.sides.items():
             self.side_relations[name], more = side.load(Cells(recipe.side_sources[name]))
@@ -91,6 +91,12 @@ class Contents:
         )
         check_limits(self.source, self.plan, self.grouping)
         self.findings = [Finding("odd_cells", "warning", note) for note in notes]
+        for column in self.plan.of("ignored"):
+            if recipe.cells.is_nested(column.header) and not find(
+                column.header, recipe.options.ignore
+            ):
+                message = f"Column {column.header!r} is nested or binary. Flatten it to use it."
+                self.findings.append(Finding("unreadable_column", "warning", message))
         if self.grouping.sessions_by_user:
             message = "Many users share a session id, so each user's sessions are told apart."
             self.findings.append(Finding("sessions_by_user", "warning", message))
@@ -123,15 +129,14 @@ class Contents:
         query = f"SELECT 1 FROM {self.grouping.rows} WHERE position >= 0 AND position < 1"
         return 0 if self.database.rows(f"{query} AND {self.plan.shown} LIMIT 1") else 1
 
-    @cached_property
-    def clustered_rows(self) -> str | None:
-        """A large log's rows in page order, so that reading a shard skips all the others."""
-        if self.n_rows < _ROWS_WORTH_CLUSTERING:
-            return None
+    def cluster(self) -> None:
+        """Store the rows in page order, so that reading a shard skips all the others."""
+        if self.clustered_rows:
+            return
         rows, pages = self.grouping.rows, self.grouping.pages
         columns = [c.field for c in self.plan.of("role", "outcome", "arrival", "feature")]
         kept = [field for field in columns if field not in PAGE_LEVEL]
-        return self.database.table(
+        self.clustered_rows = self.database.table(
             f"""SELECT {", ".join(["_page", "_row", *(f"r.{field}" for field in kept)])}
             FROM {rows} r JOIN {pages} USING (_scope, page_id) ORDER BY _page"""
         )

@@ -54,7 +54,8 @@ def unusable_features(log: Log, reward: Iterable[str]) -> dict[str, LeftOut]:
     if not names:
         return {}
     rows = _Rows(pa.concat_tables(log.sample(SAMPLE_ROWS).shards()))
-    outcomes = list(dict.fromkeys([*reward, *log.outcomes]))
+    rewarded = list(reward)
+    outcomes = {name: name in rewarded for name in [*rewarded, *log.outcomes]}
     kinds = log.features
     verdicts = {name: _judge(_Feature(rows, name, kinds[name]), outcomes) for name in names}
     return {name: verdict for name, verdict in verdicts.items() if verdict}
@@ -140,7 +141,10 @@ class _Feature:
         filled = self.codes >= 0
         if self.kind == "number":
             numbers = self.values.to_numpy(zero_copy_only=False)
-            marks = [filled, numbers > 0, filled & (numbers != 0), numbers == 0]
+            # Below zero there may be a stand-in for "none", or half of an honest score.
+            below = numbers[numbers < 0]
+            is_set = filled & (numbers != 0) if len(below) and np.ptp(below) else numbers > 0
+            marks = [filled, is_set, filled & (numbers != 0), numbers == 0]
         elif self.kind == "date":
             marks = [filled]
         else:
@@ -150,14 +154,14 @@ class _Feature:
         return [mark for mark in [*distinct.values(), *marks[3:]] if mark.any() and not mark.all()]
 
 
-def _judge(feature: _Feature, outcomes: list[str]) -> LeftOut | None:
+def _judge(feature: _Feature, outcomes: dict[str, bool]) -> LeftOut | None:
     if feature.codes.min() == feature.codes.max():
         return LeftOut("constant", "it never varies")
-    for outcome in outcomes:
+    for outcome, rewarded in outcomes.items():
         for level in feature.levels:
             at, happened = feature.rows.outcome(outcome, level)
             for mark in feature.marks:
-                if pattern := _tie(mark[at], happened):
+                if pattern := _tie(mark[at], happened, rewarded):
                     return LeftOut("disguise", pattern.format(outcome=repr(outcome)))
     if _is_id(feature):
         return LeftOut("id", "no value occurs on two pages")
@@ -166,10 +170,10 @@ def _judge(feature: _Feature, outcomes: list[str]) -> LeftOut | None:
     return None
 
 
-def _tie(marked: Array, happened: Array) -> str | None:
+def _tie(marked: Array, happened: Array, rewarded: bool) -> str | None:
     """How a mark is bound to an outcome, beyond chance and nearly without exception."""
-    total, marks, hits = len(marked), np.count_nonzero(marked), np.count_nonzero(happened)
-    both = np.count_nonzero(marked & happened)
+    total = len(marked)
+    marks, hits, both = (int(np.count_nonzero(x)) for x in (marked, happened, marked & happened))
     if not (0 < marks < total and 0 < hits < total):
         return None
     misses_unmarked = 1 - (hits - both) / (total - marks)
@@ -177,10 +181,11 @@ def _tie(marked: Array, happened: Array) -> str | None:
         marks - both, marks, hits / total
     ):
         return "it is set only with {outcome}"
-    # A gate that most rows pass, such as being in stock, is honest.
+    # A gate that most rows pass, such as being in stock, is honest; so is one on another outcome.
     quiet_unmarked = 1 - (marks - both) / (total - hits)
     if (
-        quiet_unmarked >= 0.25
+        rewarded
+        and quiet_unmarked >= 0.25
         and hits - both <= _EXCEPTIONS / 3 * hits * quiet_unmarked
         and _rare(hits - both, hits, marks / total)
     ):

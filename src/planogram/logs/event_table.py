@@ -109,5 +109,6 @@ def _credit(rows: str, events: str, log: Plan, plan: Plan, source: Source) -> st
         return attribution.by_time(rows, events, [*visitor, *item])
     raise InputError(
         f"{source.label} shares no key with the log. Both need page_id "
-        f"({how_to_name('page_id', plan.spare_headers)}), or a timestamp with session_id or user_id."
+        f"({how_to_name('page_id', plan.spare_headers)}), or a timestamp with "
+        "session_id or user_id."
     )

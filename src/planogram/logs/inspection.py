@@ -132,7 +132,5 @@ def _note(log: Log, column: Column) -> str:
         return f"empty means {log.options.empty.get(column.name, 'zero or unknown')}"
     if column.use == "ignored" and log.recipe.cells.is_blank(column.header):
         return "it is empty"
-    if column.use == "ignored" and log.recipe.cells.kind(column.header) is None:
-        return "nested or binary values; flatten it to use it"
     renamed = column.use in ("outcome", "feature") and column.name != column.header
     return f"read as {column.name}" if renamed else ""

@@ -19,7 +19,11 @@ from planogram.logs.options import METADATA_KEY, Empty, Kind, ReadOptions
 from planogram.logs.shards import read_shard
 
 _SPAN_FOR_TIME_SPLIT = timedelta(hours=6)
-_ROLE_TYPES = {"shown": "BOOLEAN", "randomized": "BOOLEAN", "position": "BIGINT"}
+_SHARDS_WORTH_CLUSTERING = 3  # without it, each shard scans the whole log
+_ROLE_TYPES = {
+    **dict.fromkeys(("shown", "randomized"), "BOOLEAN"),
+    **dict.fromkeys(("position", "initial_position"), "BIGINT"),
+}
 
 
 class Log:
@@ -165,6 +169,8 @@ class Log:
                 FROM {self.pages} GROUP BY _owner"""
             found = self.database.rows(f"SELECT min(first) FROM ({owners}) GROUP BY shard")
             starts = sorted(first for (first,) in found)
+        if len(starts) > _SHARDS_WORTH_CLUSTERING:
+            self.contents.cluster()
         for span in list(pairwise([*starts, self.contents.n_rows]))[rank::world]:
             yield read_shard(self.contents, self.pages, span, self.recipe.stated_empty)
 
@@ -218,9 +224,9 @@ class Log:
         return Log(self.recipe, self.contents, subset)
 
     def _input_columns(self) -> dict[str, str]:
-        """SQL for each input column. One that came typed is passed through untouched."""
+        """SQL for each input column. Those of Parquet files and frames pass through untouched."""
         columns = dict(self.contents.source.fields)
-        for column in self.contents.plan.columns:
+        for column in self.contents.plan.columns if self.contents.source.is_text else ():
             if not self.recipe.cells.is_text(column.header) or column.kind in (None, "category"):
                 continue
             columns[column.header] = column.sql

@@ -82,8 +82,8 @@ def _bots(log: Log, lengths: dict[int, int]) -> Iterator[str]:
         yield (
             f"Bot-length sessions: {counts[long].sum():,} with over {limit} pages, where the "
             f"median is {median} (longest first: {listing(repr(name) for (name,) in names)}). They "
-            f"hold {sizes[long] @ counts[long] / log.n_pages:.1%} of all pages. Remove them if they "
-            "are bots."
+            f"hold {sizes[long] @ counts[long] / log.n_pages:.1%} of all pages. "
+            "Remove them if they are bots."
         )
 
 
@@ -132,7 +132,7 @@ def _outcomes_before_pages(log: Log) -> Iterator[str]:
 
 
 def _propensities(log: Log) -> Iterator[str]:
-    """If propensities are right, a layout's sum of 1/propensity counts the pages that allowed it."""
+    """With true propensities, a layout's sum of 1/propensity counts the pages that allowed it."""
     if not log.has("propensity"):
         return
     pages = f"(FROM {log.pages} WHERE layout IS NOT NULL AND propensity > 0 AND propensity <= 1)"

@@ -10,6 +10,7 @@ from planogram.errors import InputError
 from planogram.logs.columns import refuse_unknown_names
 from planogram.logs.contents import Contents, Recipe
 from planogram.logs.event_table import join_events
+from planogram.logs.findings import LOGGER_FAULTS
 from planogram.logs.log import Log
 from planogram.logs.options import FileFormat, ReadOptions
 from planogram.logs.sources import Source, open_source
@@ -51,7 +52,7 @@ def read_log(
 
     `remembered` is how a model's training log was read; it fills the gaps in `arguments`.
     """
-    return _checked(open_log(source, remembered, arguments), known=source)
+    return _checked(open_log(source, remembered, arguments), source, remembered)
 
 
 def as_log(
@@ -64,7 +65,7 @@ def as_log(
 ) -> Log:
     """`source` as a Log, read as a model remembers; its side tables serve if the Log has none."""
     sides = {"items": items, "users": users}
-    return _checked(open_log(source, remembered, {"outcomes": outcomes}, sides), known=source)
+    return _checked(open_log(source, remembered, {"outcomes": outcomes}, sides), source, remembered)
 
 
 def open_log(
@@ -128,13 +129,16 @@ def _parse(arguments: ReadArguments) -> tuple[ReadOptions, FileFormat]:
     return parse_settings(ReadOptions, options), parse_settings(FileFormat, file_format)
 
 
-def _checked(log: Log, known: LogSource) -> Log:
-    """Refuse a faulty log, and pass on what is worth knowing, once."""
+def _checked(log: Log, known: LogSource, remembered: ReadOptions | None) -> Log:
+    """Refuse a faulty log, and pass on what is worth knowing, once.
+
+    A model may only be predicting, so there `resolve_reward` refuses the logger's faults.
+    """
     told = known.findings if isinstance(known, Log) else []
     for finding in log.findings:
-        if finding.severity == "error":
+        if finding.severity == "error" and not (remembered and finding.code in LOGGER_FAULTS):
             raise InputError(finding.message)
     for finding in log.findings:
-        if finding not in told:
+        if finding.severity == "warning" and finding not in told:
             note(finding.message)
     return log

@@ -23,6 +23,9 @@ def reward_weights(reward: Reward) -> dict[str, float]:
 
 def resolve_reward(log: Log, reward: Reward = None) -> dict[str, float]:
     """The weight of each rewarded outcome, by its name in `log`."""
+    for finding in log.findings:
+        if finding.severity == "error":
+            raise InputError(finding.message)
     weights = reward_weights(reward) or {_default(log): 1.0}
     resolved = {_outcome(log, name): weight for name, weight in weights.items()}
     if not any(resolved.values()):

@@ -99,7 +99,7 @@ def _lacks_curve(log: Log, shuffled_events: int) -> str | None:
     if shuffled_events >= _EVENTS_FOR_CURVE:
         return None
     return (
-        f"{shuffled_events:,} randomized pages have an outcome, and {_EVENTS_FOR_CURVE} are needed. "
+        f"{shuffled_events:,} randomized pages have an outcome; {_EVENTS_FOR_CURVE} are needed. "
         "Shuffle a few percent of pages and mark them randomized, as planogram serve does"
         + f", or pass {_naming(log, 'randomized')}" * (not log.has("randomized"))
         + "."

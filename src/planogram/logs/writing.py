@@ -10,7 +10,7 @@ from planogram.errors import InputError
 from planogram.files import replacing
 from planogram.logs.database import Database, literal, quoted
 from planogram.logs.delimited import FORMULA_START, compression_of
-from planogram.logs.sources import suffix_of
+from planogram.logs.parts import suffix_of
 
 _TEXT_FORMATS = {
     ".csv": "FORMAT csv",
@@ -49,12 +49,9 @@ def _write_text(reader: pa.RecordBatchReader, path: Path) -> int:
                 f"{cell(name, kind)} AS {quoted(name if suffix == '.jsonl' else _inert(name))}"
                 for name, kind in database.types(f"FROM {borrowed}").items()
             ]
-            return int(
-                database.value(
-                    f"""COPY (SELECT {", ".join(cells)} FROM {borrowed}) TO {literal(path)}
-                    ({_TEXT_FORMATS[suffix]}, COMPRESSION {compression_of(path) or "uncompressed"})"""
-                )
-            )
+            options = f"{_TEXT_FORMATS[suffix]}, COMPRESSION {compression_of(path) or 'none'}"
+            rows = f"SELECT {', '.join(cells)} FROM {borrowed}"
+            return int(database.value(f"COPY ({rows}) TO {literal(path)} ({options})"))
     finally:
         database.close()
 
@@ -67,9 +64,8 @@ def _spreadsheet_cell(name: str, kind: str) -> str:
     if not kind.startswith(("VARCHAR", "ENUM")):
         return cell
     text = f"{cell}::VARCHAR"
-    risky = (
-        f"regexp_matches({text}, {literal(FORMULA_START)}) AND try_cast({text} AS DOUBLE) IS NULL"
-    )
+    risky = f"regexp_matches({text}, {literal(FORMULA_START)})"
+    risky += f" AND try_cast({text} AS DOUBLE) IS NULL"
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 
 

@@ -48,7 +48,7 @@ def _tables(found: "Inspection") -> list["Block"]:
     from planogram.cli.output import table
 
     rate = found.rate_of or "outcome"
-    contents = {
+    contents: dict[tuple[str, ...], list[tuple[object, ...]]] = {
         ("Column", "Role", "Type", "Empty", "Note"): [
             (c.column, c.role, c.kind, None if c.missing is None else f"{c.missing:.0%}", c.note)
             for c in found.columns

@@ -95,7 +95,7 @@ def _decisions(job: Job) -> str:
             "decisions marked _skipLearn": "_skipLearn",
             "decisions with pdrop of 1": "pdrop >= 1",
             "decisions with no valid action": f"len(picks) = 0 OR len({valid}) < len(picks)",
-            "decisions with no valid probability": "NOT coalesce(chance > 0 AND chance <= 1, false)",
+            "decisions with no valid probability": "(chance > 0 AND chance <= 1) IS NOT TRUE",
             "decisions with no readable timestamp": f"{timed} AND timestamp IS NULL",
         },
     )
@@ -109,6 +109,7 @@ def _decisions(job: Job) -> str:
 def _as_layouts(job: Job, decisions: str, columns: dict[str, str]) -> Draft:
     # Candidates that hold the same are one layout, which had the sum of their chances.
     twins = "list_sum(list_transform(d.p, lambda p, at_: p * (names[a[at_]] = layout)::INTEGER))"
+    summed = f"least(coalesce({twins}, chance), 1)"
     unique = "kind <> 'single' OR len([n FOR n IN names IF n = layout]) = 1"
     draft = Draft(
         f"(FROM {decisions} ORDER BY line) d",
@@ -116,7 +117,7 @@ def _as_layouts(job: Job, decisions: str, columns: dict[str, str]) -> Draft:
         | {
             "layout": "layout",
             "allowed_layouts": "CASE WHEN kind = 'single' THEN list_sort(list_distinct(names)) END",
-            "propensity": f"CASE WHEN {unique} THEN chance ELSE least(coalesce({twins}, chance), 1) END",
+            "propensity": f"CASE WHEN {unique} THEN chance ELSE {summed} END",
         },
     )
     draft.add_outcome("reward", "list_sum(rewards)", empty="unknown")

@@ -46,7 +46,7 @@ def convert(job: Job, _: NoSettings) -> Draft:
     # One event may report several lists; each is a page.
     rows = job.rows(
         f"""SELECT * EXCLUDE (line, place), line AS event,
-            session_id || '/' || epoch_us(timestamp) || '/' || fingerprint || '/' || list AS page_id,
+            concat_ws('/', session_id, epoch_us(timestamp), fingerprint, list) AS page_id,
             line * 256 + dense_rank() OVER (PARTITION BY line ORDER BY list) AS line,
             row_number() OVER (PARTITION BY line, list ORDER BY list_index, place) AS position
         FROM {entries} WHERE name = 'view_item_list'"""
@@ -64,7 +64,7 @@ def convert(job: Job, _: NoSettings) -> Draft:
     draft.columns |= columns_of("r", *_ITEM_TEXTS)
     draft.columns |= columns_of("e", "platform", "device", "operating_system", "country")
     lists = f"(FROM {events} WHERE name = 'view_item_list')"
-    draft.add_features(pair_columns(job, lists, "parameters", "e"), "param")
+    draft.add_features(pair_columns(job, lists, "parameters", "e"), "param", of_page=True)
     return draft
 
 

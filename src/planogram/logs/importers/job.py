@@ -20,9 +20,9 @@ from planogram.results import Result
 
 S = TypeVar("S", bound=msgspec.Struct)
 
-# A source's own field may play these roles. Under any other role's name it is renamed.
-_CUSTOM_ROLES = ("layout", "allowed_layouts", "propensity", "variant", "randomized")
-_TAKEN = {folded(name) for name in (*ROLES, *STANDARD_OUTCOMES) if name not in _CUSTOM_ROLES}
+# A page's own field may play these roles. Under any other role's name it is renamed.
+_PAGE_ROLES = set(map(folded, ("layout", "allowed_layouts", "propensity", "variant", "randomized")))
+_TAKEN = set(map(folded, (*ROLES, *STANDARD_OUTCOMES)))
 _ROW_GROUP = 32_768  # rows; with long texts on each, larger groups are slower to write
 
 
@@ -53,10 +53,11 @@ class Draft:
     kinds: dict[str, Kind] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()
 
-    def add_features(self, features: Mapping[str, str], prefix: str) -> None:
+    def add_features(self, features: Mapping[str, str], prefix: str, of_page: bool = False) -> None:
         """Add the source's own fields. One whose name is taken gets `prefix`."""
+        taken = _TAKEN - _PAGE_ROLES if of_page else _TAKEN
         for name, sql in features.items():
-            self.columns[self._free(name, prefix, _TAKEN)] = sql
+            self.columns[self._free(name, prefix, taken)] = sql
 
     def add_outcome(self, name: str, sql: str, arrival: str = "", empty: Empty = "zero") -> None:
         name = self._free(name, "event", {folded(role) for role in ROLES})
@@ -136,6 +137,9 @@ class Job:
         types = [*always, *attribution.event_types(self.database, matched, self.source)]
         fields = {outcome: f"o{index}" for index, outcome in enumerate(dict.fromkeys(types))}
         totals = self.database.table(attribution.totals(matched, fields))
+        self.dropped["repeats of an event on one item"] += self.database.value(
+            f"SELECT count(*) - count(DISTINCT (_row, outcome)) FROM {matched} WHERE amount IS NULL"
+        )
         draft.joined += f" LEFT JOIN {totals} ON {totals}._row = r._row"
         for outcome, name in fields.items():
             draft.add_outcome(outcome, f"coalesce({totals}.{name}, 0)", f"{totals}.{name}_at")

@@ -54,7 +54,7 @@ def convert(job: Job, _: NoSettings) -> Draft:
     for name in listed.keys() & items.keys():
         # What a ranking says about an item is fresher than the catalogue.
         items[name] = f"coalesce(cast_to_type({listed.pop(name)}, {items[name]}), {items[name]})"
-    draft.add_features(context, "ranking")
+    draft.add_features(context, "ranking", of_page=True)
     draft.add_features(items | listed, "item")
     draft.add_features(_as_of_page(job, draft, events, "user", "p"), "user")
     return draft
@@ -65,7 +65,8 @@ def _events(job: Job) -> str:
         job,
         f"""SELECT replace(event, 'metadata', 'item') AS event, nullif(id, '') AS id,
             {time_sql("e.timestamp")} AS timestamp, nullif(e.user, '') AS user_id,
-            nullif(session, '') AS session, nullif(item, '') AS item_id, ranking, type, fields, items
+            nullif(session, '') AS session, nullif(item, '') AS item_id,
+            ranking, type, fields, items
         FROM ({read_records(job.files, _KEYS)}) e""",
     )
     known = "coalesce(event IN ('item', 'user', 'ranking', 'interaction'), false)"

@@ -38,7 +38,7 @@ def convert(job: Job, _: NoSettings) -> Draft:
         {
             "rows with no timestamp, item or click": "timestamp IS NULL OR item_id IS NULL"
             " OR click IS NULL",
-            "rows with no valid propensity": "NOT coalesce(propensity > 0 AND propensity <= 1, false)",
+            "rows with no valid propensity": "(propensity > 0 AND propensity <= 1) IS NOT TRUE",
         },
     )
     draft = Draft(

@@ -54,7 +54,7 @@ def convert(job: Job, _: NoSettings) -> Draft:
     credited = attribution.by_id(rows, actions, ["page_id", "item_id"])
     job.credit(draft, credited, "events whose query is missing or lacks their object", ["click"])
     draft.columns |= columns_of("p", "query", "application")
-    draft.add_features(object_columns(job, pages, "attributes", "p"), "query")
+    draft.add_features(object_columns(job, pages, "attributes", "p"), "query", of_page=True)
     return draft
 
 
