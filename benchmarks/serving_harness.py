@@ -17,8 +17,13 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 import planogram
+from planogram.simulation.shop import Shop
 
 START_SECONDS = 120
+
+
+def shop_of(page_size):
+    return Shop(settings={"layouts": True, "page_size": page_size})
 
 
 def wait_for(condition, seconds=30):

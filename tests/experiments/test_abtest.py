@@ -5,12 +5,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 from typer.testing import CliRunner
 
 from planogram import InputError, abtest
 from planogram.cli import app
-from planogram.evaluation.experiment_statistics import Ratio, mixture_reach, split_p_value
+from planogram.evaluation.experiment_statistics import MIXTURE, Ratio, mixture_reach, split_p_value
 
 START = datetime(2025, 1, 6)
 
@@ -108,14 +108,11 @@ def test_a_skewed_split_withholds_verdicts_unless_it_was_planned():
     assert abtest(log, shares={"control": 56, "new": 44}).winner == "new"
 
 
-def test_the_reach_is_where_the_mixture_meets_its_bound():
-    error, prior = 0.03, 0.1
-    reach = mixture_reach(error**2, prior**2, 0.05)
-    density = stats.norm.pdf
-    mixed, _ = integrate.quad(
-        lambda lift: density(reach, lift, error) * density(lift, 0, prior), -1, 1
-    )
-    assert mixed / density(reach, 0, error) == pytest.approx(1 / 0.05, rel=1e-6)
+@pytest.mark.parametrize("error", [0.002, 0.04, 0.5])
+def test_the_reach_is_where_the_mixture_meets_its_bound(error):
+    reach, density = mixture_reach(error**2, 0.05), stats.norm.pdf
+    mixed = sum(weight * density(reach, 0, np.hypot(error, scale)) for weight, scale in MIXTURE)
+    assert mixed / density(reach, 0, error) == pytest.approx(1 / 0.05)
 
 
 def test_the_split_test_is_the_beta_binomial_likelihood_ratio():

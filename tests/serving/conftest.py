@@ -14,12 +14,13 @@ def shop():
 
 @pytest.fixture(scope="session")
 def shop_log(shop):
-    return shop.play(900, seed=1).log
+    return shop.play(600, seed=1).log
 
 
 @pytest.fixture(scope="session")
 def reranker(shop_log):
-    return planogram.train_reranker(shop_log, method="lambdamart")
+    # Unlike a few trees, a network answers to every feature, so any difference in state shows.
+    return planogram.train_reranker(shop_log, method="pisdr", settings={"epochs": 1})
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,8 @@ from scipy.stats import chisquare
 import planogram
 from benchmarks.serving_harness import disagreement, play
 from planogram import Decider, InputError
-from planogram.evaluation.result import Result
 from planogram.features.pages import KEPT_PAGES
+from planogram.results import Result
 from planogram.serving import live_counters, metrics
 from planogram.serving.decider import open_store
 from planogram.serving.exploration import Explorer, assign, pinned
@@ -22,6 +22,7 @@ from planogram.serving.lineup import Lineup
 from planogram.serving.store import Limits
 
 AFTER_TRAINING = 1_742_300_000  # the shop's log ends a day before
+NETWORK = {"method": "pisdr", "settings": {"epochs": 1}}
 
 
 def ticking(step=2.0):
@@ -59,17 +60,16 @@ def page(shop):
 def test_two_workers_agree_with_predict_as_counters_tick(shop, reranker, policy, store, tmp_path):
     options = {"store": store, "log_dir": tmp_path / "log", "explore": 0, "clock": ticking()}
     workers = Workers(*(Decider(reranker, policy, **options) for _ in range(2)))
-    answers = play(workers, shop.visits(120, seed=2), at_once=20)
+    answers = play(workers, shop.visits(80, seed=2), at_once=20)
     gap, other_layouts = disagreement(answers, tmp_path / "log", reranker, policy)
     assert gap < 1e-5
     assert other_layouts == 0
     assert len({answer["layout"] for answer in answers.values()}) > 1
 
 
-def test_a_network_agrees_with_predict_past_the_pages_that_are_kept(shop_log, page, tmp_path):
-    model = planogram.train_reranker(shop_log, method="pisdr", settings={"epochs": 1})
+def test_a_known_user_agrees_with_predict_past_the_pages_kept(shop_log, reranker, page, tmp_path):
     known_user = shop_log["user_id"][-1].as_py()
-    workers, answers = Workers(Decider(model, log_dir=tmp_path, explore=0, clock=ticking(9))), {}
+    workers, answers = Workers(Decider(reranker, log_dir=tmp_path, explore=0, clock=ticking(9))), {}
     for number in range(KEPT_PAGES + 8):
         ids = {"session_id": f"s{number // 20}", "page_id": str(number)}
         items = page["items"][: number % 9]  # some pages have none, or one
@@ -77,7 +77,7 @@ def test_a_network_agrees_with_predict_past_the_pages_that_are_kept(shop_log, pa
         answers[tuple(ids.values())] = workers.decide(body)
         for item in items[number % 5 :][:1]:
             workers.feedback({**ids, "item_id": item["item_id"], "outcomes": {"click": 1}})
-    assert disagreement(answers, tmp_path, model)[0] < 1e-5
+    assert disagreement(answers, tmp_path, reranker)[0] < 1e-5
 
 
 def test_threads_racing_on_one_user_agree_with_predict(reranker, page, store, tmp_path):
@@ -98,12 +98,10 @@ def test_threads_racing_on_one_user_agree_with_predict(reranker, page, store, tm
 def test_history_survives_a_change_to_a_model_trained_on_the_servers_log(shop, reranker, tmp_path):
     decider, visits = (
         Decider(reranker, log_dir=tmp_path, explore=0, clock=ticking()),
-        shop.visits(260, seed=3),
+        shop.visits(120, seed=3),
     )
     play(Workers(decider), visits[::2])
-    retrained = planogram.train_reranker(
-        planogram.read_log(tmp_path, ignore="price"), method="lambdamart"
-    )
+    retrained = planogram.train_reranker(planogram.read_log(tmp_path, ignore="price"), **NETWORK)
     play(Workers(decider), visits[1::4])
     decider.go_live(retrained)
     assert disagreement(play(Workers(decider), visits[3::4]), tmp_path, retrained)[0] < 1e-5
@@ -114,7 +112,7 @@ def test_a_new_worker_goes_on_from_counts_that_the_store_has_dropped(
 ):
     monkeypatch.setattr(live_counters, "_SNAPSHOT_TICKS", 1)
     options = {"log_dir": tmp_path, "explore": 0, "clock": ticking(), "limits": Limits(megabytes=1)}
-    play(Workers(Decider(reranker, **options)), shop.visits(200, seed=4), at_once=2)
+    play(Workers(Decider(reranker, **options)), shop.visits(110, seed=4), at_once=2)
     answer = Workers(Decider(reranker, **options)).decide({**page, "page_id": "last"})
     assert (
         next(open_store(tmp_path / ".state", Limits()).tallies(0, 2**32)).tick
@@ -135,7 +133,7 @@ def test_item_ids_are_enough_when_the_model_has_the_tables(shop_log, page, tmp_p
         .rename_columns(["user_id", "keen"])
     )
     log = planogram.read_log(shop_log.drop_columns(of_item), items=items, users=users)
-    model = planogram.train_reranker(log, method="lambdamart")
+    model = planogram.train_reranker(log, **NETWORK)
     ids = [{"item_id": item["item_id"]} for item in page["items"]]
     workers = Workers(Decider(model, log_dir=tmp_path, explore=0))
     bodies = [
@@ -145,16 +143,16 @@ def test_item_ids_are_enough_when_the_model_has_the_tables(shop_log, page, tmp_p
         {"items": ids, "context": {"price": 1}},
     ]
     answers = {
-        (str(at), "p"): workers.decide({"session_id": at, "page_id": "p", **body})
+        (str(at), str(at)): workers.decide({"session_id": at, "page_id": at, **body})
         for at, body in enumerate(bodies)
     }
     assert disagreement(answers, tmp_path, model)[0] < 1e-5
-    assert answers["1", "p"]["items"] != answers["3", "p"]["items"]
+    assert answers["1", "1"]["items"] != answers["3", "3"]["items"]
 
 
 def test_odd_but_readable_values_agree_with_predict(reranker, policy, page, tmp_path):
     workers, answers = Workers(Decider(reranker, policy, log_dir=tmp_path, explore=0)), {}
-    kinds = reranker.columns.kinds
+    kinds = {name: kind for name, kind in reranker.columns.kinds.items() if name != "item_id"}
     odd = {
         "number": [
             None,

@@ -1,5 +1,6 @@
 """Real servers: several workers, rollouts, outages, kills, and the whole loop."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -7,6 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 
+import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 import planogram
@@ -123,22 +126,55 @@ def test_only_loopback_goes_without_a_token(host, token, message):
         check_address(host, token)  # it only reads the text, and opens no socket
 
 
+def run_shop(client, shop, sessions, seed):
+    """Let the server order every page. All shoppers move in step, which the simulator does fast."""
+    reported = set()
+
+    def report(log):
+        clicks = log.filter(pc.field("click") > 0).select(["session_id", "page_id", "item_id"])
+        for click in clicks.to_pylist():
+            if (key := tuple(click.values())) not in reported:
+                reported.add(key)
+                client.feedback({**click, "outcomes": {"click": 1}})
+
+    def rank(log):
+        waiting, slots = log, []
+        if "click" in log.column_names:
+            report(log)
+            waiting = log.filter(log["click"].is_null())
+        for _, rows in itertools.groupby(waiting.to_pylist(), lambda row: row["page_id"]):
+            rows = sorted(listed := list(rows), key=lambda row: row["initial_position"])
+            request = {name: rows[0][name] for name in ("session_id", "page_id", "user_id")}
+            items = [{n: row[n] for n in ("item_id", "category", "price")} for row in rows]
+            order = [
+                item["item_id"] for item in client.decide({**request, "items": items})["items"]
+            ]
+            slots += [order.index(row["item_id"]) for row in listed]
+        return -np.pad(slots, (len(log) - len(slots), 0)).astype(float)
+
+    report(shop.play(sessions, rank, seed=seed).log)
+
+
 def test_the_experiment_finds_the_gain_that_evaluate_predicted(tmp_path):
     """Serve, log, retrain, evaluate, serve the new model beside the old, and read the test."""
-    settings = {"page_size": 8, "max_pages": 3, "intent": 3.0, "items": 200, "position_bias": 1.0}
-    shop = Shop("blind_upstream", settings=settings)
-    old = planogram.train_reranker(shop.play(30, seed=1).log, method="lambdamart")
-    old.save(tmp_path / "old")
-    with server(tmp_path / "log", tmp_path / "old", "--explore", 0.3) as served:
-        client = Client(served.port)
-        play(client, shop.visits(1000, seed=2), untidy=False)
-        train, test = planogram.read_log(tmp_path / "log").split(test=0.5)
-        new = planogram.train_reranker(train, method="lambdamart")
-        predicted = planogram.evaluate(new, test, curve_log=train)
-        new.save(tmp_path / "new")
-        variants = {"control": [str(tmp_path / "old")], "new": [str(tmp_path / "new")]}
-        client.ok("PUT", "/v1/release", {"variants": variants})
-        play(client, shop.visits(1500, seed=3), untidy=False)
-    found = {row.metric: row for row in planogram.abtest(tmp_path / "log").results}["click_rate"]
-    print(predicted.lift, found)
-    assert predicted.verdict == found.verdict == "better"
+    pages = {"page_size": 10, "max_pages": 2, "items": 60, "position_bias": 1.5, "interest": -1.8}
+    shop = Shop("blind_upstream", settings={**pages, "hidden_quality": 2})
+    stale = Shop("blind_upstream", seed=1, settings={**pages, "hidden_quality": 0, "intent": 0})
+    old_log = stale.play(200, seed=1).log
+    planogram.train_reranker(old_log, method="lambdamart").save(old := tmp_path / "old")
+
+    with server(log := tmp_path / "log", old, "--explore", 0.1) as served:
+        run_shop(client := Client(served.port), shop, 900, seed=2)
+        train, test = planogram.read_log(log).split(test=0.5)
+        model = planogram.train_reranker(train, method="lambdamart")
+        predicted = planogram.evaluate(model, test, curve_log=train)
+        model.save(new := tmp_path / "new")
+        client.ok("PUT", "/v1/release", {"variants": {"control": [str(old)], "new": [str(new)]}})
+        run_shop(client, shop, 1200, seed=3)
+
+    result = planogram.abtest(log)
+    found = next(row.lift for row in result.results if row.metric == "click_rate")
+    print(f"Predicted {predicted.lift.as_percent()}; found {found.as_percent()}")
+    assert (predicted.verdict, result.winner) == ("better", "new")
+    assert found.low < predicted.lift.high
+    assert predicted.lift.low < found.high

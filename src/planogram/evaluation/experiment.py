@@ -10,16 +10,16 @@ import numpy as np
 from planogram.errors import InputError
 from planogram.evaluation.experiment_metrics import PRIMARY, RETURN_DAYS, user_totals
 from planogram.evaluation.experiment_statistics import (
-    EXPECTED_LIFT,
     FEWEST_USERS,
     Ratio,
     split_p_value,
 )
-from planogram.evaluation.result import Interval, Result, Verdict
+from planogram.evaluation.result import Interval, Verdict
 from planogram.logs.decisions import is_decision_log, planned_splits
 from planogram.logs.log import Log
 from planogram.logs.reading import LogSource, as_log
 from planogram.logs.rewards import Reward, resolve_reward, reward_weights
+from planogram.results import Result
 from planogram.settings import choose
 
 ALPHA = 0.05
@@ -66,15 +66,11 @@ def abtest(
     *,
     reward: Reward = None,
     shares: Mapping[str, float] | None = None,
-    expected_lift: float = EXPECTED_LIFT,
 ) -> Experiment:
     """Compare each variant in `log` with the control, by intervals that allow daily looks.
 
     `shares` is the planned split of users: a decision log records it, and elsewhere it is equal.
-    `expected_lift` is the size at which the test is most sensitive; fix it before the first look.
     """
-    if not 0 < expected_lift <= 10:
-        raise InputError(f"The expected lift is {expected_lift}. Give a fraction, such as 0.02.")
     read = as_log(log, outcomes=reward_weights(reward))
     weights = resolve_reward(read, reward)
     planned = _plan(read, control, shares)
@@ -83,7 +79,7 @@ def abtest(
 
     ratios: dict[str, Ratio] = defaultdict(lambda: Ratio(len(variants)))
     crossed = 0
-    end = read.end_time and read.end_time.replace(tzinfo=UTC).timestamp()
+    end = read.end_time.replace(tzinfo=UTC).timestamp() if read.end_time else None
     for shard in read.shards():
         for metric, top, bottom in user_totals(shard, variants, weights, end):
             ratios[metric].add(top, bottom)
@@ -101,7 +97,7 @@ def abtest(
         for variant in variants
         if variant != control
         for metric, ratio in ratios.items()
-        if (comparison := _compare(metric, ratio, variant, control, split, expected_lift))
+        if (comparison := _compare(metric, ratio, variant, control, split))
     ]
     winner, reason = _conclude(results, control, split)
     return Experiment(
@@ -154,7 +150,7 @@ def _control(asked: str | None, variants: Sequence[str]) -> str:
 
 
 def _compare(
-    metric: str, ratio: Ratio, variant: str, control: str, split: Split, expected_lift: float
+    metric: str, ratio: Ratio, variant: str, control: str, split: Split
 ) -> Comparison | None:
     variants = list(split.planned)
     arm, base = variants.index(variant), variants.index(control)
@@ -162,7 +158,7 @@ def _compare(
     if value is None or control_value is None:
         return None
     alpha = ALPHA / (len(variants) - 1) / (1 if metric in _MAIN_METRICS else _SIDE_METRICS)
-    lift = ratio.lift(arm, base, alpha, expected_lift)
+    lift = ratio.lift(arm, base, alpha)
     verdict = lift.verdict() if lift and not split.skewed else "unclear"
     return Comparison(variant, metric, verdict, lift, value, control_value)
 

@@ -12,7 +12,9 @@ from scipy.special import gammaln
 from planogram.arrays import Array
 from planogram.evaluation.result import Interval
 
-EXPECTED_LIFT = 0.1  # intervals are tightest near it, and lose little from 1% to 50%
+# The lifts that the mixture expects, as (weight, standard deviation). With two scales it stays
+# sensitive from 1% to a doubling, so there is nothing to choose before the experiment.
+MIXTURE = ((0.6, 0.07), (0.4, 0.6))
 FEWEST_USERS = 30  # in each arm; below this the normal approximation says nothing
 _SPLIT_CONCENTRATION = 200  # the mixture looks for shares that are a few points off
 _SMALLEST_ERROR = 1e-9  # so that rounding is never a significant difference
@@ -40,23 +42,23 @@ class Ratio:
         bottom = self.sums[self.arms + arm]
         return float(self.sums[arm] / bottom) if bottom else None
 
-    def lift(
-        self, arm: int, control: int, alpha: float, expected_lift: float = EXPECTED_LIFT
-    ) -> Interval | None:
+    def lift(self, arm: int, control: int, alpha: float) -> Interval | None:
         """The relative change from `control`. All looks' intervals hold it but for `alpha`."""
         new, old = self.value(arm), self.value(control)
         if new is None or not old or self.users[[arm, control]].min() < FEWEST_USERS:
             return None
-        own, base = self._gradient(arm), self._gradient(control) / abs(old)
-        if new > 0 and old > 0:  # a ratio of positive means is far closer to normal in logarithms
-            reach = mixture_reach(self._variance(own / new - base), expected_lift**2, alpha)
-            with np.errstate(over="ignore"):
-                return Interval(*np.expm1(math.log(new / old) + reach * _SIDES).tolist())
-        # An arm where nothing has happened yet shows no spread, so it borrows the control's.
-        borrowed = self._variance(base) * (1 + self.users[control] / self.users[arm])
-        variance = max(self._variance(own / abs(old) - base), borrowed)
-        reach = mixture_reach(variance, expected_lift**2, alpha)
-        return Interval(*((new - old) / abs(old) + reach * _SIDES).tolist())
+        logarithmic = new > 0 and old > 0  # on that scale a ratio is far closer to normal
+        own = self._gradient(arm) / (new if logarithmic else abs(old))
+        base = self._gradient(control) / abs(old)
+        # A small arm that has yet to meet a rare large reward understates its spread, so the
+        # variance is never taken to be less than it would be if the arms' users were alike.
+        sizes = self.users[arm] / self.users[control]
+        pooled = self._variance(own) * sizes + self._variance(base) / sizes
+        ends = _SIDES * mixture_reach(max(self._variance(own - base), pooled), alpha)
+        if not logarithmic:
+            return Interval(*((new - old) / abs(old) + ends).tolist())
+        with np.errstate(over="ignore"):
+            return Interval(*np.expm1(math.log(new / old) + ends).tolist())
 
     def _variance(self, gradient: Array) -> float:
         return max(float(gradient @ self.products @ gradient), _SMALLEST_ERROR**2)
@@ -69,10 +71,17 @@ class Ratio:
         return gradient
 
 
-def mixture_reach(variance: float, prior_variance: float, alpha: float) -> float:
+def mixture_reach(variance: float, alpha: float) -> float:
     """How far from the estimate the mixture's likelihood ratio reaches 1 / alpha."""
-    ratio = prior_variance / variance
-    return math.sqrt(variance * (1 + 1 / ratio) * (math.log1p(ratio) - 2 * math.log(alpha)))
+    weights, deviations = np.array(MIXTURE).T
+    ratios = deviations**2 / variance
+    levels, slopes = np.log(alpha * weights) - np.log1p(ratios) / 2, ratios / (1 + ratios) / 2
+    # The ratio's logarithm is convex in z², so Newton's steps come down from either part's root.
+    z_squared = (-levels / slopes).min()
+    for _ in range(5):
+        parts = np.exp(levels + slopes * z_squared)
+        z_squared -= math.log(parts.sum()) * parts.sum() / (parts @ slopes)
+    return math.sqrt(variance * z_squared)
 
 
 def split_p_value(users: Array, shares: Array) -> float:

@@ -1,7 +1,6 @@
 """A server's decisions and feedback, joined into an ordinary log table."""
 
 import glob
-from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from uuid import uuid4
@@ -10,8 +9,8 @@ import duckdb
 
 from planogram.errors import InputError
 from planogram.logs.database import literal, literals, quoted
+from planogram.logs.decision_columns import claim, feature_types
 from planogram.logs.events import FORMAT_VERSION, OUTCOME_SUFFIXES, RESERVED, SUFFIX
-from planogram.logs.names import folded
 from planogram.progress import note
 
 MAX_FEATURES = 1000
@@ -115,9 +114,9 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
     counted = "SELECT outcome FROM _arrivals GROUP BY outcome ORDER BY count(*) DESC, outcome"
     taken = set(RESERVED)
     named = [name for (name,) in connection.sql(counted).fetchall()]
-    outcomes = _claim(named, MAX_OUTCOMES, ("", *OUTCOME_SUFFIXES), taken)
-    types = _feature_types(connection)
-    features = _claim(types, MAX_FEATURES, ("",), taken)
+    outcomes = claim(named, MAX_OUTCOMES, ("", *OUTCOME_SUFFIXES), taken)
+    types = feature_types(connection, "_events")
+    features = claim(types, MAX_FEATURES, ("",), taken)
     pointers = literals("/" + n.replace("~", "~0").replace("/", "~1") for n in features or [""])
     has = _one_row(
         connection,
@@ -127,7 +126,7 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
     )
     columns = ["p.session_id", "p.page_id", "make_timestamp(p.time) AS timestamp"]
     columns += [column for role, held in _ROLE_COLUMNS.items() if has[role] for column in held]
-    totals = ["bool_or(total <> 0) AS answered"]
+    totals = ["count(arrival) > 0 AS answered"]
     for index, name in enumerate(outcomes):
         mine = f"FILTER (outcome = {literal(name)})"
         totals += [f"max({part}) {mine} AS {part}_{index}" for part in _OUTCOME_PARTS]
@@ -211,53 +210,6 @@ def _pending_from(connection: duckdb.DuckDBPyConnection, outcome: str) -> int:
         )::BIGINT AS start
         FROM _events"""
     return _one_row(connection, query)["start"]
-
-
-def _feature_types(connection: duckdb.DuckDBPyConnection) -> dict[str, str | None]:
-    """Each feature's SQL type, or None for text; the most often sent come first."""
-    found = connection.sql(
-        """WITH shapes AS (
-            SELECT shape, count(*) AS pages FROM (
-                SELECT unnest([json_structure(context), json_structure(items)->0]) AS shape
-                FROM _events WHERE event = 'decision'
-            ) WHERE json_type(shape) = 'OBJECT' GROUP BY shape
-        )
-        SELECT key, value::VARCHAR, sum(pages) FROM shapes, json_each(shape)
-        WHERE key <> 'item_id' GROUP BY ALL ORDER BY ALL"""
-    ).fetchall()
-    pages: Counter[str] = Counter()
-    shapes = defaultdict(set)
-    for name, shape, count in found:
-        pages[name] += count
-        shapes[name].add(shape.replace('"', "").replace("UBIGINT", "BIGINT"))
-    return {name: _common_type(shapes[name] - {"NULL"}) for name, _ in pages.most_common()}
-
-
-def _common_type(shapes: set[str]) -> str | None:
-    if shapes and all(shape.startswith("[") for shape in shapes):
-        return f"{_common_type({shape[1:-1] for shape in shapes} - {'NULL'}) or 'VARCHAR'}[]"
-    if shapes in ({"BIGINT"}, {"BOOLEAN"}):
-        return shapes.pop()
-    return "DOUBLE" if shapes and shapes <= {"BIGINT", "DOUBLE"} else None
-
-
-def _claim(names: Iterable[str], limit: int, endings: Iterable[str], taken: set[str]) -> list[str]:
-    """Give columns to the first `limit` names that are free, however they are spelt."""
-    kept: list[str] = []
-    refused = []
-    for name in names:
-        needs = {folded(name + ending) for ending in endings}
-        if len(kept) < limit and not needs & taken:
-            kept.append(name)
-            taken |= needs
-        else:
-            refused.append(name)
-    if refused:
-        note(
-            f"Left out {len(refused):,} rarely sent names, such as {refused[0]!r}: they clash "
-            f"with another column or are past the limit of {limit:,}."
-        )
-    return sorted(kept)
 
 
 def _check(connection: duckdb.DuckDBPyConnection, path: str | Path) -> None:

@@ -37,6 +37,7 @@ from planogram.serving.store import StoreError
 from planogram.serving.worker import Settings, Worker
 
 AnyRequest = Request[Any, Any, State]
+_REQUESTS = (DecideRequest, FeedbackRequest, Plan)
 
 
 class Problem(msgspec.Struct):
@@ -138,11 +139,18 @@ def create_app(settings: Settings) -> Litestar:
     @get("/metrics", media_type="text/plain", sync_to_thread=True, **guarded)
     def scrape() -> Response[str]:
         """Prometheus metrics, summed over the workers."""
+        decider.flush_metrics()
         return Response(metrics.exposition().decode(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @get("/openapi.json", include_in_schema=False)
     async def openapi() -> dict[str, Any]:
-        return app.openapi_schema.to_schema()
+        # Litestar's schemas lose the limits inside unions and lists, which msgspec's keep.
+        document: dict[str, Any] = app.openapi_schema.to_schema()
+        exact = msgspec.json.schema_components(
+            _REQUESTS, ref_template="#/components/schemas/{name}"
+        )
+        document["components"]["schemas"] |= exact[1]
+        return document
 
     app = Litestar(
         [decide, feedback, forget, release, roll_out, roll_back, health, scrape, openapi],

@@ -36,7 +36,8 @@ class Checker:
 
     def __init__(self, models: Iterable[Model]) -> None:
         self.kinds: dict[str, Kind] = {}
-        outcomes, mapped = set(STANDARD_OUTCOMES), {}
+        mapped: dict[str, str] = {}
+        outcomes = set(STANDARD_OUTCOMES)
         for model in models:
             self.kinds |= model.columns.kinds
             outcomes |= set(model.columns.outcomes)

@@ -92,7 +92,7 @@ class Chooser:
             readers[task].signature: readers[task].record(page, event)
             for task, page in choice.pages.items()
         }
-        page = next(iter(choice.pages.values()), None) or Pages.from_request(
+        page = choice.pages.get("rerank") or Pages.from_request(
             _NO_COLUMNS,
             owner=choice.owner,
             session_id=event.session_id,
@@ -117,7 +117,11 @@ class Chooser:
             metrics.LAYOUTS.labels(self.variant.name, layout).inc()
         for task, of_items, drift in self._drifts:
             if page := choice.pages.get(task):
-                drift.count(page.rows[:-1] if of_items else page.pages)
+                drift.add(page.rows[:-1] if of_items else page.pages)
+
+    def flush_metrics(self) -> None:
+        for _, _, drift in self._drifts:
+            drift.flush()
 
     def _read(self, task: str, choice: Choice) -> Pages:
         reader = self.variant.readers[task]

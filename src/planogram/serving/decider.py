@@ -11,7 +11,7 @@ import msgspec
 
 from planogram.features.counters import SETTLE_SECONDS
 from planogram.logs.events import FORMAT_VERSION, DecisionEvent, Event, ForgetEvent
-from planogram.serving import intake, metrics, state
+from planogram.serving import intake, metrics
 from planogram.serving.choosing import Choice, Chooser
 from planogram.serving.exploration import DEFAULT_RATE, Explorer
 from planogram.serving.feedback import apply_feedback
@@ -25,12 +25,11 @@ from planogram.serving.messages import (
     Receipt,
     convert,
 )
+from planogram.serving.state import Turn, forget, owner_of, take_turn
 from planogram.serving.store import Limits, Store, StoreError
 from planogram.serving.store_lmdb import LmdbStore
 
 STATE_FOLDER = ".state"
-_ATTEMPTS = 12  # at committing, while other workers keep changing the same owner's state
-_CONTENDED = "other workers keep changing this user's state"
 
 
 class Decider:
@@ -97,51 +96,48 @@ class Decider:
             chooser.choose(choice)
             return chooser
 
+        def attempt(turn: Turn) -> Decision | None:
+            if turn.page:
+                return self._repeat(asked, turn.page.decision)
+            event = msgspec.structs.replace(asked, degraded=[])
+            choice = Choice(event, pins, turn.owner, turn.forgotten, turn.history())
+            chooser = decided(choice, turn.time_after(self._now()))
+            stored, shown = chooser.to_store(choice)
+            if not turn.add(stored, event.time, shown, choice.rebuilt):
+                return None
+            self._log(stored.decision)
+            chooser.count(choice)
+            return intake.answer(event)
+
         try:
-            for _ in range(_ATTEMPTS):
-                turn = state.Turn(self._store, asked.session_id, asked.page_id, asked.user_id)
-                if turn.page:
-                    return self._repeat(asked, turn.page.decision)
-                event = msgspec.structs.replace(asked, degraded=[])
-                choice = Choice(event, pins, turn.owner, turn.forgotten, turn.history())
-                chooser = decided(choice, turn.time_after(self._now()))
-                stored, shown = chooser.to_store(choice)
-                if turn.add(stored, event.time, shown, choice.rebuilt):
-                    line = stored.decision
-                    break
-            else:
-                raise StoreError(_CONTENDED)
+            return take_turn(self._store, asked.session_id, asked.page_id, asked.user_id, attempt)
         except StoreError as error:
-            event = msgspec.structs.replace(asked, degraded=[self._failures.add("store", error)])
-            # Only the store knows who was deleted, so what the model remembers is left out too.
-            owner = state.owner_of(event.session_id, event.user_id)
-            choice = Choice(event, pins, owner, forgotten=True)
-            chooser = decided(choice, self._now())
-            line = msgspec.json.encode(event)
-        self._log(line)
+            asked.degraded = [self._failures.add("store", error)]
+        # Only the store knows who was deleted, so what the model remembers is left out too.
+        choice = Choice(asked, pins, owner_of(asked.session_id, asked.user_id), forgotten=True)
+        chooser = decided(choice, self._now())
+        self._log(asked)
         chooser.count(choice)
-        return intake.answer(event)
+        return intake.answer(asked)
 
     def feedback(self, request: FeedbackRequest | Mapping[str, Any]) -> Receipt:
         """Record what came of a page. `request` is as for POST /v1/feedback."""
         if not isinstance(request, FeedbackRequest):
             request = convert(request, FeedbackRequest)
         event = intake.feedback_event(request, self.lineup, self._now())
-        receipt = Receipt(matched=False)
+
+        def attempt(turn: Turn) -> Receipt | None:
+            if not turn.page:
+                return Receipt(matched=False)
+            event.time = turn.time_after(self._now())
+            matched, counts = apply_feedback(turn.page, event)
+            is_done = counts is None or turn.update(event.time, counts)
+            return Receipt(matched=matched) if is_done else None
+
         try:
-            for _ in range(_ATTEMPTS):
-                turn = state.Turn(self._store, event.session_id, event.page_id, None)
-                if not turn.page:
-                    break
-                event.time = turn.time_after(self._now())
-                matched, counts = apply_feedback(turn.page, event)
-                if counts is None or turn.update(event.time, counts):
-                    receipt.matched = matched
-                    break
-            else:
-                raise StoreError(_CONTENDED)
+            receipt = take_turn(self._store, event.session_id, event.page_id, None, attempt)
         except StoreError as error:
-            receipt.degraded = [self._failures.add("store", error)]
+            receipt = Receipt(matched=False, degraded=[self._failures.add("store", error)])
         self._log(event)
         metrics.FEEDBACK.labels(str(receipt.matched).lower()).inc()
         return receipt
@@ -151,11 +147,12 @@ class Decider:
 
         Raises StoreError if the store is down, since the user is then not forgotten.
         """
-        state.forget(self._store, str(user_id))
+        forget(self._store, str(user_id))
         self._log(ForgetEvent(version=FORMAT_VERSION, time=self._now(), user_id=str(user_id)))
 
     def maintain(self) -> bool:
         """Do the chores that would otherwise fall to a request. Returns whether the store is up."""
+        self.flush_metrics()
         if self._journal:
             self._journal.sync()
         # A little early, so that the next tick is ready when pages begin to see it.
@@ -165,6 +162,11 @@ class Decider:
         except StoreError:
             return False
         return True
+
+    def flush_metrics(self) -> None:
+        """Bring the counts of missing and unseen values up to date."""
+        for chooser in self._live[1].values():
+            chooser.flush_metrics()
 
     def close(self) -> None:
         if self._journal:

@@ -43,7 +43,7 @@ def apply_feedback(page: StoredPage, event: FeedbackEvent) -> tuple[bool, Tally 
         for outcome, amount in event.outcomes.items():
             if amount and outcome not in known:
                 page.arrivals.append(Arrival(row, outcome, event.time, amount))
-                counted += [(ids[row], cells.hash_token(outcome), amount)] if row >= 0 else []
+                counted += [(ids[row], cells.as_token(outcome), amount)] if row >= 0 else []
                 changed = True
     if event.shown is not None and not page.reported_at:
         shown = set(event.shown)

@@ -44,7 +44,9 @@ class Variant:
             )
         self.reranker = next(iter(rerankers), None)
         self.policy = next(iter(policies), None)
-        self.readers = {model.manifest.task: PageReader(model) for model in self.models}
+        self.readers: dict[str, PageReader] = {
+            model.manifest.task: PageReader(model) for model in self.models
+        }
 
     def rehearse(self) -> None:
         """Decide a made-up page: it warms the models up, and refuses one that cannot run."""

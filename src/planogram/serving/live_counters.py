@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -33,7 +34,7 @@ def tally(time: int, fingerprint: int, items: Array, signals: object, amounts: o
     entries = np.empty(len(items), _ENTRY)
     entries["page"], entries["item"] = fingerprint, items
     entries["signal"], entries["amount"] = signals, amounts
-    return Tally(int(tick_of(time / 1e6)), entries.tobytes())
+    return Tally(_tick_and_horizon(time // 1_000_000)[0], entries.tobytes())
 
 
 class _Snapshot(msgspec.Struct):
@@ -58,7 +59,7 @@ class LiveCounters:
 
     def advance(self, time: float) -> None:
         """Fold every tick that a page at `time`, in epoch seconds, may see."""
-        horizon = int(horizon_of(time))
+        horizon = _tick_and_horizon(int(time))[1]
         if horizon > self._horizon:
             with self._lock:
                 if not self._horizon:
@@ -98,8 +99,13 @@ class LiveCounters:
             amounts[showing, SHOWN] = np.sign(amount[showing])
             amounts[showing, EXPOSURE] = 1 / amount[showing]
             for index, name in enumerate(outcomes, start=FIRST_OUTCOME):
-                amounts[:, index] = amount * (signal == cells.hash_token(name))
+                amounts[:, index] = amount * (signal == cells.as_token(name))
             yield Counts.summed(entries["item"][is_new], ticks[is_new], amounts)
+
+
+@lru_cache(maxsize=4)
+def _tick_and_horizon(second: int) -> tuple[int, int]:
+    return int(tick_of(second)), int(horizon_of(second))
 
 
 def _batches(tallies: Iterable[Tally]) -> Iterator[tuple[Array, Array]]:

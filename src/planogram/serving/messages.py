@@ -24,6 +24,8 @@ Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LETTERS)]
 Id = Text | int  # 7 and "7" are one id
 OptionalId = Annotated[str, Meta(max_length=MAX_ID_LETTERS)] | int | None
 Amount = Annotated[float, Meta(ge=-MAX_AMOUNT, le=MAX_AMOUNT)] | bool | None
+_HAS_ID = {"required": ["item_id"], "properties": {"item_id": msgspec.json.schema(Id)}}
+Item = Annotated[dict[str, Any], Meta(extra_json_schema=_HAS_ID)]
 T = TypeVar("T")
 
 
@@ -45,7 +47,7 @@ class DecideRequest(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     ] = None
     context: dict[str, Any] | None = None
     items: Annotated[
-        Annotated[list[dict[str, Any]], Meta(max_length=MAX_ITEMS)] | None,
+        Annotated[list[Item], Meta(max_length=MAX_ITEMS)] | None,
         Meta(description="In the upstream order, each with an `item_id` and any features."),
     ] = None
     allowed_layouts: Annotated[list[Id], Meta(min_length=1, max_length=MAX_LAYOUTS)] | None = None

@@ -1,7 +1,9 @@
 """What the server counts, for Prometheus. Workers add up through files in a shared folder."""
 
 import os
+import threading
 import time
+from collections import deque
 
 import numpy as np
 import prometheus_client as prometheus
@@ -18,6 +20,7 @@ REGISTRY = prometheus.CollectorRegistry()
 _BUCKETS = (0.0005, 0.001, 0.002, 0.004, 0.007, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0)
 _FEATURE = ("variant", "task", "feature")
 _QUIET_SECONDS = 30
+_PAGES_AT_ONCE = 128
 
 
 def _counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
@@ -52,9 +55,11 @@ def exposition() -> bytes:
 
 
 class Drift:
-    """Counts missing and unseen values in one block of a model's columns."""
+    """Counts missing and unseen values in one block of a model's columns, many pages at a time."""
 
     def __init__(self, block: Block, vocabulary: Vocabulary, variant: str, task: str) -> None:
+        self._waiting: deque[Array] = deque()
+        self._flushing = threading.Lock()
         self._vocabulary = vocabulary
         self._token_columns = block.token_columns
         self._firsts = {
@@ -67,7 +72,19 @@ class Drift:
         self._missed = [MISSED.labels(variant, task, name) for name in names]
         self._unseen = [UNSEEN.labels(variant, task, name) for name in block.names("tokens")]
 
-    def count(self, records: Array) -> None:
+    def add(self, records: Array) -> None:
+        self._waiting.append(records)
+        if len(self._waiting) >= _PAGES_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._flushing:
+            if parts := [self._waiting.popleft() for _ in range(len(self._waiting))]:
+                self._count(
+                    np.frombuffer(b"".join(part.tobytes() for part in parts), parts[0].dtype)
+                )
+
+    def _count(self, records: Array) -> None:
         missed, unseen = [], []
         for field, firsts in self._firsts.items():
             first = records[field][:, firsts]

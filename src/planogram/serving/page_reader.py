@@ -17,12 +17,14 @@ from planogram.logs.side_tables import SIDE_KEYS
 from planogram.serving.state import StoredPage
 
 Row = Mapping[str, Any]
-_CACHED_ROWS = 50_000
+_CACHED_BYTES = 4 << 20  # as Arrow; as Python objects they take about ten times that
 
 
 class PageReader:
     def __init__(self, model: Model) -> None:
         self.columns = model.columns
+        # A policy reads only a page's first arrival of each outcome, so one row is enough for it.
+        self._has_rows = model.manifest.task == "rerank"
         self._outcomes = {name: index for index, name in enumerate(self.columns.outcomes)}
         self._page_features = {column.name for column in self.columns.context.columns}
         self._item_features = {column.name for column in self.columns.item.columns}
@@ -40,6 +42,7 @@ class PageReader:
     def page(self, event: DecisionEvent, owner: str, forgotten: bool = False) -> Pages:
         """One page. As in a log, an item's own value wins over the page's, then the tables'."""
         context, items = {**event.context, "layout": event.layout}, event.items or []
+        items = items if self._has_rows else items[:1]
         users = self._tables.get("users")
         user = users.rows([event.user_id])[0] if users and event.user_id and not forgotten else {}
         shared = {name: context[name] for name in self._item_features & context.keys()}
@@ -59,14 +62,15 @@ class PageReader:
             page_id=event.page_id,
             time=event.time / 1e6,
             context=context,
-            items=items,
+            items=items if self._has_rows else (),
         )
 
     def record(self, page: Pages, event: DecisionEvent) -> tuple[bytes, bytes]:
         """`page` as later pages see it, now that it is decided."""
         page.pages["layout"] = cells.as_token(event.layout)
         page.pages["randomized"] = event.randomized
-        page.rows["slot"][:-1] = event.positions or ()
+        if self._has_rows:
+            page.rows["slot"][:-1] = event.positions or ()
         return page.pages.tobytes(), page.rows.tobytes()
 
     def complete(
@@ -91,11 +95,11 @@ class PageReader:
         arrival, first, hidden_at = (pages.rows[name] for name in ("arrival", "first", "hidden_at"))
         offsets = pages.offsets.tolist()
         for stored, start, stop in zip(history, offsets, offsets[1:], strict=False):
-            for came in stored.arrivals:
+            for came in reversed(stored.arrivals):  # where several share a row, the first stays
                 if came.outcome in self._outcomes:
                     at = start + came.row % (stop - start), self._outcomes[came.outcome]
                     arrival[at], first[at] = came.time / 1e6, came.amount
-            if stored.hidden:
+            if stored.hidden and self._has_rows:
                 hidden_at[start:stop][stored.hidden] = stored.reported_at / 1e6
         return pages
 
@@ -109,11 +113,12 @@ class _SideTable:
         hashes = hashed(table[key].combine_chunks(), cells.hash_id, "u8")
         self._order = hashes.argsort()
         self._hashes = hashes[self._order]
+        self._cached_rows = _CACHED_BYTES * len(table) // (table.nbytes + 1)
         self._cache: dict[str, Row] = {}
 
     def rows(self, ids: Sequence[str]) -> list[Row]:
         """Each id's row, empty for a stranger."""
-        cache = self._cache = self._cache if len(self._cache) < _CACHED_ROWS else {}
+        cache = self._cache = self._cache if len(self._cache) < self._cached_rows else {}
         if new := [name for name in ids if name not in cache]:
             wanted = np.array([cells.hash_id(name) for name in new], "u8")
             at = self._hashes.searchsorted(wanted)

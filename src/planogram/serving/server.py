@@ -4,6 +4,8 @@ import ipaddress
 import os
 import shutil
 import socket
+import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,7 @@ from planogram.serving.store import Limits
 from planogram.serving.worker import Settings
 from planogram.threads import usable_cores
 
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 MAX_WORKERS = 256
 _MOST_DEFAULT_WORKERS = 8  # each holds its own copy of the models
 _SHORTEST_TOKEN = 16
@@ -41,7 +44,7 @@ def serve(
     token: str | None,
     announce: Callable[[str, Release], None],
 ) -> None:
-    """Serve until a signal stops it. `announce` gets the address and the first release."""
+    """Serve until a signal stops it. `announce` is called once a worker is listening."""
     address = check_address(host, token)
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"Cannot start {workers} workers. Give 1 to {MAX_WORKERS}.")
@@ -82,7 +85,8 @@ def serve(
             log_dictconfig={"handlers": dict.fromkeys(("console", "access"), _TO_STANDARD_ERROR)},
         )
         shown = f"[{address}]" if address.version == 6 else address
-        announce(f"http://{shown}:{port}", releases.describe(releases.live))
+        ready = partial(announce, f"http://{shown}:{port}", releases.describe(releases.live))
+        threading.Thread(target=_once_listening, args=(address, port, ready), daemon=True).start()
         # Each worker is one core's worth, so the numerical libraries start no threads of their own.
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         server.serve(target_loader=partial(create_app, settings), wrap_loader=False)
@@ -90,7 +94,7 @@ def serve(
         shutil.rmtree(home, ignore_errors=True)
 
 
-def check_address(host: str, token: str | None) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+def check_address(host: str, token: str | None) -> Address:
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError as error:
@@ -105,7 +109,7 @@ def check_address(host: str, token: str | None) -> ipaddress.IPv4Address | ipadd
     return address
 
 
-def _free_port(address: ipaddress.IPv4Address | ipaddress.IPv6Address, port: int) -> int:
+def _free_port(address: Address, port: int) -> int:
     """Granian would share a port that another server has, and each would get half the requests."""
     family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     try:
@@ -113,3 +117,13 @@ def _free_port(address: ipaddress.IPv4Address | ipaddress.IPv6Address, port: int
             return int(probe.getsockname()[1])
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on port {port}: {error}. Choose another.") from error
+
+
+def _once_listening(address: Address, port: int, then: Callable[[], None]) -> None:
+    while True:
+        try:
+            socket.create_connection((str(address), port)).close()
+        except OSError:
+            time.sleep(0.05)
+        else:
+            return then()

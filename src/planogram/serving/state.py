@@ -4,13 +4,19 @@ A change is committed only if its owner's record is as it was read, and is other
 again. So one owner's events form a single line, in the order of their times, on any workers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from time import monotonic, sleep, time_ns
+from typing import TypeVar
 
 import msgspec
 import xxhash
 
 from planogram.features.pages import KEPT_PAGES
-from planogram.serving.store import Store, Tally
+from planogram.serving.store import Store, StoreError, Tally
+
+T = TypeVar("T")
+_RESERVATION_NS = 250_000_000  # how long a worker that died can hold up one owner
+_PATIENCE_SECONDS = 2.0
 
 
 class Arrival(msgspec.Struct, array_like=True, gc=False):
@@ -36,6 +42,7 @@ class StoredPage(msgspec.Struct, array_like=True):
 class _Owner(msgspec.Struct, array_like=True):
     time: int = 0
     pages: list[bytes] = []
+    reserved_at: int = 0
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -100,6 +107,43 @@ class Turn:
         record = _encode(_Owner(time, self._record.pages))
         changes = {self._page: _encode(self.page), self._owner: record}
         return self._store.commit(self._expected, changes, tally)
+
+    @property
+    def is_reserved(self) -> bool:
+        return abs(time_ns() - self._record.reserved_at) < _RESERVATION_NS
+
+    def reserve(self, at: int) -> bool:
+        """Ask other workers to wait from `at`, or with 0, no longer."""
+        record = _encode(_Owner(self._record.time, self._record.pages, at))
+        done = self._store.commit(self._expected, {self._owner: record}, None)
+        self._expected[self._owner] = record
+        return done
+
+
+def take_turn(
+    store: Store,
+    session_id: str,
+    page_id: str,
+    user_id: str | None,
+    attempt: Callable[[Turn], T | None],
+) -> T:
+    """Call `attempt` until it gives a result; it gives None when its commit lost a race.
+
+    After losing once it reserves the owner, or a busier worker could beat it every time.
+    """
+    deadline, contended = monotonic() + _PATIENCE_SECONDS, False
+    while monotonic() < deadline:
+        turn = Turn(store, session_id, page_id, user_id)
+        if turn.is_reserved:
+            sleep(0.0005)
+        elif not contended or turn.reserve(time_ns()):
+            result = attempt(turn)
+            if contended:
+                turn.reserve(0)  # which does nothing if the attempt has committed
+            if result is not None:
+                return result
+        contended = True
+    raise StoreError("other workers keep changing this user's state")
 
 
 def forget(store: Store, user_id: str) -> None:

@@ -54,7 +54,7 @@ class Store(Protocol):
         """Set a value that neither expires nor counts towards the limit."""
 
     def tallies(self, start: int, stop: int) -> Iterator[Tally]:
-        """What the ticks from `start` and before `stop` hold, in order; a tick may come in parts."""
+        """What the ticks from `start` and before `stop` hold, in order and perhaps in parts."""
 
     def tidy(self) -> int:
         """Drop what has expired, and return how many bytes are held."""

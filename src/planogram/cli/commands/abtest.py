@@ -13,6 +13,7 @@ from planogram.cli.options import (
     parse_reward,
     reads_log,
 )
+from planogram.cli.reporting import ReportOption, report_to
 from planogram.errors import InputError
 
 
@@ -32,9 +33,7 @@ def abtest(
         list[str] | None,
         typer.Option(metavar="NAME=SHARE", help="The planned split, if not equal. Repeatable."),
     ] = None,
-    expected_lift: Annotated[
-        float, typer.Option(metavar="X", help="The lift to which the test is most sensitive.")
-    ] = 0.1,
+    report: ReportOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Read an A/B test, finished or running. The intervals allow a look every day."""
@@ -47,8 +46,8 @@ def abtest(
         control,
         reward=weights,
         shares=parse_shares(share),
-        expected_lift=expected_lift,
     )
+    report_to(report, result)
     split = result.split
     blocks: list[Block] = [
         result.reason,
