@@ -27,14 +27,15 @@ PARAMETERS = {
 
 
 def train_and_score(
-    train: pa.Table, test: pa.Table, seed: int = 0, debias: bool = False
+    train: pa.Table, test: pa.Table, seed: int = 0, debias: bool = False, build=None
 ) -> np.ndarray:
     """A score for each row of `test`. The counters run on through both logs.
 
-    `debias` turns on LightGBM's own treatment of position bias.
+    `debias` turns on LightGBM's own treatment of position bias. `build` replaces
+    `build_features`; it too must number the log's pages, in a `page` column.
     """
     log = pa.concat_tables([train, test]).to_pandas()
-    features = build_features(log)
+    features = (build or build_features)(log)
     rows = log.iloc[: len(train)].sort_values("page", kind="stable")
     session_start = rows.groupby("session_id").page.transform("min")
     validating = session_start > session_start.quantile(0.85)

@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from planogram.evaluation.result import Evaluation, Interval, Result
+from planogram.evaluation.result import Evaluation, Interval
+from planogram.results import Result
 
 Block = str | Table
 

@@ -29,5 +29,5 @@ def happens(pages: Array, purpose: str, chance: float | Array) -> Array:
 def _mix(bits: Array) -> Array:
     bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> 31
-    return bits
+    mixed: Array = bits ^ bits >> 31
+    return mixed
