@@ -22,7 +22,7 @@ _TIED_UTILITIES = 1e-5  # relative
 _SEARCH_BITS = 14  # of the pointwise predictions
 
 
-class Generated(Recipe):
+class Generated(Recipe, frozen=True):
     """A pointer decoder: one graph encodes the page, and one makes a step."""
 
     offer_file: str
@@ -48,7 +48,7 @@ class Generated(Recipe):
         return score
 
 
-class Searched(Recipe):
+class Searched(Recipe, frozen=True):
     """A beam search on pointwise predictions, and an evaluator that picks among its orders."""
 
     items_file: str

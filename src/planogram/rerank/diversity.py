@@ -51,7 +51,7 @@ def find_categories(schema: Schema, sample: Batch[Array], name: str | None) -> C
     def distance(column: Categories) -> float:
         alike = 2 * column.likeness(batch).triu(1).sum() / (sizes * (sizes - 1)).sum().clamp(min=1)
         is_list = column.places.stop - column.places.start > 1  # a close call goes to a category
-        return abs(math.log((alike + 1e-9) / _TELLING_LIKENESS)) + is_list
+        return abs(math.log((alike + 1e-9) / _TELLING_LIKENESS)) + float(is_list)
 
     return min(columns.values(), key=distance)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from planogram.features.batches import Batch
 from planogram.rerank.baseline import fit_scorer, in_context
-from planogram.rerank.list_losses import attention_rank_loss
+from planogram.rerank.list_losses import attention_rank_loss, rewarded_pages
 from planogram.rerank.neural import NeuralSettings, Trainer
 from planogram.rerank.parts import Encoder
 from planogram.rerank.sequences import backwards, read
@@ -43,7 +43,7 @@ class Dlcm(nn.Module):
 
 
 def fit(task: Task, settings: NeuralSettings) -> Fitted:
-    trainer = Trainer(task, settings)
+    trainer = Trainer(rewarded_pages(task), settings)
     model = Dlcm(trainer.encoder(), settings)
     return fit_scorer(trainer, "dlcm", model, lambda e: attention_rank_loss(model(e.batch), e))
 

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from planogram.bundle.list_scorers import attention_by_slot
 from planogram.features.batches import Batch
-from planogram.rerank.baseline import Worth
+from planogram.rerank.baseline import Worth, in_context, start_at_base_rate
 from planogram.rerank.click_model import ClickModel
 from planogram.rerank.feeding import Example
 from planogram.rerank.neural import Trainer, click_loss
-from planogram.rerank.parts import Encoder, mlp
+from planogram.rerank.parts import Embedded, Encoder, mlp
 from planogram.rerank.sequences import BiLstm, in_order
 from planogram.rerank.task import Task
 
@@ -38,15 +38,13 @@ class ListEvaluator(nn.Module):
         super().__init__()
         self.curve = task.curve.tolist()
         self.clicks, self.worth = ClickModel(encoder, width), Worth(task, width)
+        start_at_base_rate(self.clicks.output, task)
         self.narrow = nn.Linear(width, _WIDTH)
         self.neighbours = BiLstm(_WIDTH, _WIDTH)
         self.correction = mlp(2 * _WIDTH, _WIDTH, 1)
 
     def rate(self, batch: Batch[Tensor]) -> Rated:
-        embedded = self.clicks.encoder(batch)
-        hidden = self.clicks.last_layer(embedded, batch)
-        logit = self.clicks.output(hidden)[..., 0]
-        return Rated(hidden, logit, self.worth(hidden), embedded.present)
+        return self._rate(self.clicks.encoder(batch), batch)
 
     def rewards(self, rated: Rated, orders: Tensor) -> Tensor:
         """What each place earns if it is looked at. `orders` is [target, list, place], of slots."""
@@ -60,11 +58,18 @@ class ListEvaluator(nn.Module):
         return self.rewards(rated, orders) @ rated.present.new_tensor(attention)
 
     def loss(self, example: Example) -> Tensor:
-        batch, rated = example.batch, self.rate(example.batch)
+        batch, embedded = example.batch, self.clicks.encoder(example.batch)
+        rated = self._rate(embedded, batch)
         exposure, as_shown = batch.exposure[batch.targets].sort(descending=True, stable=True)
         by_place = self._logits(rated, as_shown[:, None], (exposure > 0)[:, None])[:, 0]
         in_list = click_loss(in_order(by_place, as_shown.argsort(1)), example)
-        return in_list + click_loss(rated.logit, example) + self.worth.loss(rated.hidden, example)
+        alone = click_loss(rated.logit, example)
+        return in_list + alone + self.worth.loss(in_context(embedded, batch), example)
+
+    def _rate(self, embedded: Embedded, batch: Batch[Tensor]) -> Rated:
+        hidden = self.clicks.last_layer(embedded, batch)
+        logit, worth = self.clicks.output(hidden)[..., 0], self.worth(in_context(embedded, batch))
+        return Rated(hidden, logit, worth, embedded.present)
 
     def _logits(self, rated: Rated, orders: Tensor, present: Tensor) -> Tensor:
         items = in_order(self.narrow(rated.hidden), orders).flatten(0, 1)

@@ -1,9 +1,15 @@
 """Losses over the items of a page, for methods whose scores mean nothing alone."""
 
+from dataclasses import replace
+
+import numpy as np
 from torch import Tensor
 
+from planogram.arrays import Array, group_of
+from planogram.rerank.dataset import Shard
 from planogram.rerank.feeding import Example
 from planogram.rerank.parts import MASKED
+from planogram.rerank.task import Task
 
 
 def softmax_loss(scores: Tensor, example: Example) -> Tensor:
@@ -17,6 +23,23 @@ def attention_rank_loss(scores: Tensor, example: Example) -> Tensor:
     Dividing by the clicks, not by the gains, keeps the weights of rare slots and large rewards.
     """
     return (_cross_entropies(scores, example) / example.engaged.sum(1).clamp(min=1)).mean()
+
+
+def rewarded_pages(task: Task) -> Task:
+    """The task without the pages that earned nothing, for which these losses have no gradient."""
+
+    def thinned(shard: Shard) -> Shard:
+        sizes = shard.encoded.sizes
+        earned: Array = np.bincount(group_of(sizes), shard.labels.reward > 0, len(sizes)) > 0
+        training, validation = (
+            pages[earned[pages]] for pages in (shard.training, shard.validation)
+        )
+        # Every member of a team must have something to step on.
+        return replace(shard, training=training, validation=validation) if len(training) else shard
+
+    shards = list(map(thinned, task.data.shards))
+    rows = sum(task.run.team.gather(sum(int(s.encoded.sizes[s.training].sum()) for s in shards)))
+    return replace(task, data=replace(task.data, shards=shards, training_rows=rows))
 
 
 def _cross_entropies(scores: Tensor, example: Example) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from planogram.features.batches import Batch
-from planogram.rerank.baseline import Worth, fit_scorer
+from planogram.rerank.baseline import Worth, fit_scorer, start_at_base_rate
 from planogram.rerank.feeding import Example
 from planogram.rerank.neural import NeuralSettings, Trainer, click_loss
 from planogram.rerank.parts import MASKED, Encoder, TransformerLayer, mlp, pick
@@ -34,6 +34,7 @@ class Mir(nn.Module):
         self.from_history = nn.Linear(2 * width, width, bias=False)
         self.hidden = nn.Sequential(mlp(5 * width, width, width), nn.ReLU())
         self.logit = nn.Linear(width, 1)
+        start_at_base_rate(self.logit, task)
         self.worth = Worth(task, width)
 
     def forward(self, batch: Batch[Tensor]) -> Tensor:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from planogram.features.batches import Batch
-from planogram.rerank.baseline import fit_scorer
+from planogram.rerank.baseline import fit_scorer, start_at_base_rate
 from planogram.rerank.click_model import ClickModel
-from planogram.rerank.list_losses import softmax_loss
+from planogram.rerank.list_losses import rewarded_pages, softmax_loss
 from planogram.rerank.neural import NeuralSettings, Trainer
 from planogram.rerank.parts import RankEmbedding, TransformerLayer
 from planogram.rerank.task import Fitted, Method, Task
@@ -41,8 +41,9 @@ class Prm(nn.Module):
 def fit(task: Task, settings: NeuralSettings) -> Fitted:
     trainer = Trainer(task, settings)
     clicks = ClickModel(trainer.encoder(), settings.width)
+    start_at_base_rate(clicks.output, task)
     trainer.fit(clicks, "click model", clicks.loss)
-    model = Prm(clicks, settings)
+    trainer, model = Trainer(rewarded_pages(task), settings), Prm(clicks, settings)
     return fit_scorer(trainer, "prm", model, lambda e: softmax_loss(model(e.batch), e))
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from planogram.features.batches import Batch
 from planogram.rerank.baseline import fit_scorer, in_context
-from planogram.rerank.list_losses import attention_rank_loss
+from planogram.rerank.list_losses import attention_rank_loss, rewarded_pages
 from planogram.rerank.neural import Count, NeuralSettings, Trainer
 from planogram.rerank.parts import Encoder, TransformerLayer, mlp
 from planogram.rerank.task import Fitted, Method, Task
@@ -59,7 +59,7 @@ class SetRank(nn.Module):
 
 
 def fit(task: Task, settings: SetRankSettings) -> Fitted:
-    trainer = Trainer(task, settings)
+    trainer = Trainer(rewarded_pages(task), settings)
     model = SetRank(trainer.encoder(), settings)
     return fit_scorer(trainer, "setrank", model, lambda e: attention_rank_loss(model(e.batch), e))
 
