@@ -15,6 +15,13 @@ def offsets_of(sizes: Array) -> Array:
     return offsets
 
 
+def totals_before(values: Array) -> Array:
+    """`offsets_of` for fractions."""
+    totals = np.zeros(len(values) + 1)
+    values.cumsum(out=totals[1:])
+    return totals
+
+
 def group_of(sizes: Array) -> Array:
     """Each element's group: [2, 3] -> [0, 0, 1, 1, 1]."""
     return np.arange(len(sizes)).repeat(sizes)

@@ -60,7 +60,11 @@ class Model(ABC):
 
     def trained_on(self, pages: Pages) -> Array:
         """For each page, whether the training log held it."""
-        known, prints = self._trained_pages, pages.fingerprints()
+        return self.knows(pages.fingerprints())
+
+    def knows(self, prints: Array) -> Array:
+        """`trained_on`, for pages given by their fingerprints."""
+        known = self._trained_pages
         found: Array = known[known.searchsorted(prints).clip(max=len(known) - 1)] == prints
         return found
 

@@ -52,7 +52,9 @@ def unpack_memory(manifest: Manifest, files: Mapping[str, bytes]) -> Memory:
     counted = _unpack(files, "counted_items", "counted_since", "counted_cells", "counted_sums")
     pages, rows = _unpack(files, "user_pages", "user_rows")
     columns = manifest.columns
-    return Memory(Counters(*counted), Pages(pages.view(columns.page_dtype), rows.view(columns.row_dtype)))
+    return Memory(
+        Counters(*counted), Pages(pages.view(columns.page_dtype), rows.view(columns.row_dtype))
+    )
 
 
 def _pack(**arrays: Array) -> dict[str, bytes]:

@@ -122,7 +122,9 @@ class Reranker(Model):
             everyone = [memory.pages.take(others), memory.recall(pages)[0]]
             memory = Memory(counters, last_pages(everyone, since))
             prints.append(pages.fingerprints())
-        times = [time for time in (self.details.counted_until, end_seconds(read)) if time is not None]
+        times = [
+            time for time in (self.details.counted_until, end_seconds(read)) if time is not None
+        ]
         details = {**self.manifest.details, "counted_until": max(times, default=None)}
         files = {**self.files, **pack_memory(memory), **self._also_trained_on(prints)}
         return type(self)(msgspec.structs.replace(self.manifest, details=details), files)
@@ -147,7 +149,10 @@ class Reranker(Model):
 
         is_item = with_page_rows.rows["item"] != MISSING
         score, position = np.zeros(len(is_item)), np.zeros(len(is_item), np.int32)
-        score[is_item], position[is_item] = scores, rank_in_page(scores, candidates.pages["size"]) + 1
+        score[is_item], position[is_item] = (
+            scores,
+            rank_in_page(scores, candidates.pages["size"]) + 1,
+        )
         return pa.table(
             {
                 "_row": shard["_row"],

@@ -24,7 +24,9 @@ class Graph:
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
         """Every output, from those of `arrays` that the graph reads."""
-        outputs: list[Array] = self._session.run(None, {name: arrays[name] for name in self._inputs})
+        outputs: list[Array] = self._session.run(
+            None, {name: arrays[name] for name in self._inputs}
+        )
         return outputs
 
 

@@ -1,8 +1,10 @@
 """What `evaluate` answers, for layouts and rankings alike."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
+
+from planogram.results import Result
 
 Verdict = Literal["better", "worse", "unclear"]
 
@@ -29,15 +31,6 @@ class Segment(msgspec.Struct, frozen=True):
     value: str
     pages: int
     lift: Interval | None
-
-
-class Result(msgspec.Struct, kw_only=True):
-    """Something that a command prints."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints. Numbers that are not finite become None."""
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return plain
 
 
 class Evaluation(Result, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from planogram.arrays import Array, offsets_of, ranges
+from planogram.arrays import Array, changes, offsets_of, ranges
 from planogram.features.encoding import Encoded
 
 T = TypeVar("T")
@@ -39,8 +39,13 @@ def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Arra
     Also returns [target, slot] rows of `encoded`, with -1 for padding.
     """
     lead = np.minimum(encoded.depth[targets], reach)
-    pages = np.unique(ranges(targets - lead, lead + 1))
-    target_at, sizes, starts = pages.searchsorted(targets), encoded.sizes[pages], encoded.offsets[pages]
+    pages = ranges(targets - lead, lead + 1)
+    pages = np.unique(pages) if len(targets) > 1 else pages
+    target_at, sizes, starts = (
+        pages.searchsorted(targets),
+        encoded.sizes[pages],
+        encoded.offsets[pages],
+    )
     slots = np.arange(max(sizes.max(), 1))
     present = slots < sizes[:, None]
     rows = np.where(present, starts[:, None] + slots, -1)
@@ -53,9 +58,12 @@ def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Arra
     ago = encoded.ago[pages]
     n_clicks = max(np.count_nonzero(ago.any(axis=0)), 1)
     clicked = (starts[:, None] - encoded.clicked[pages, :n_clicks]) * (ago[:, :n_clicks] > 0)
-    safe_rows = rows.clip(0)
-    table, index = np.unique(np.append(safe_rows, clicked), return_inverse=True)
-    signals = encoded.signals.take((target_rows - first_row).clip(0), axis=0)
+    safe_rows = np.maximum(rows, 0)
+    referred = np.concatenate([safe_rows.ravel(), clicked.ravel()])
+    table = np.sort(referred)
+    table = table[changes(table)]
+    index = table.searchsorted(referred)
+    signals = encoded.signals.take(np.maximum(target_rows - first_row, 0), axis=0)
     batch = Batch(
         numbers=encoded.numbers.take(table, axis=0),
         codes=encoded.codes.take(table, axis=0),
@@ -71,7 +79,7 @@ def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Arra
         is_new=encoded.is_new[pages, :n_clicks].astype("f4"),
         targets=target_at,
         signals=signals,
-        rank=np.nan_to_num(signals[:, :, 0]).astype("i8"),
+        rank=np.fmax(signals[:, :, 0], 0).astype("i8"),
     )
     return batch, target_rows
 

@@ -13,17 +13,14 @@ from typing import Any
 import xxhash
 
 MISSING = 0  # the hash of no value
+_hash = xxhash.xxh3_64_intdigest
 _WORD = re.compile(r"\w+")
 _STEM_LETTERS = 6  # a crude stemmer that works for most alphabetic languages
 _DAY_ZERO = 20_000  # days are counted from late 2024, where float32 still resolves seconds
 
 
 def hash_id(text: str) -> int:
-    return xxhash.xxh3_64_intdigest(text.encode()) or 1
-
-
-def hash_token(text: str) -> int:
-    return hash_id(text) & 0xFFFFFFFF or 1
+    return _hash(text.encode()) or 1
 
 
 def page_key(session_id: str, page_id: str) -> int:
@@ -39,7 +36,7 @@ def days(seconds: Any) -> Any:
 def words(text: str, limit: int) -> tuple[int, ...]:
     """The hashes of a text's first `limit` distinct stems, padded to that length."""
     stems = dict.fromkeys(word[:_STEM_LETTERS] for word in _WORD.findall(text.casefold()))
-    hashes = [hash_token(stem) for stem in list(stems)[:limit]]
+    hashes = [as_token(stem) for stem in list(stems)[:limit]]
     return (*hashes, *[MISSING] * (limit - len(hashes)))
 
 
@@ -54,7 +51,7 @@ def as_text(value: Any) -> str:
 
 def as_number(value: Any) -> float:
     try:
-        return float(value)
+        return math.nan if value is None else float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
 
@@ -68,6 +65,6 @@ def as_days(value: Any) -> float:
 
 
 def as_token(value: Any) -> int:
-    if isinstance(value, str):
-        return hash_token(value) if value else MISSING
-    return MISSING if value is None or value != value else hash_token(as_text(value))
+    if type(value) is not str:
+        value = "" if value is None or value != value else as_text(value)
+    return (_hash(value.encode()) & 0xFFFFFFFF or 1) if value else MISSING

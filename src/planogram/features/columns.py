@@ -44,7 +44,9 @@ class Block(msgspec.Struct, frozen=True, dict=True):
         for field in ("numbers", "vectors", "tokens"):
             held = [column for column in self.columns if _FIELD_OF[column.kind] == field]
             ends = accumulate(column.width for column in held)
-            spans[field] = [(c, slice(end - c.width, end)) for c, end in zip(held, ends, strict=True)]
+            spans[field] = [
+                (c, slice(end - c.width, end)) for c, end in zip(held, ends, strict=True)
+            ]
         return spans
 
     @cached_property
@@ -70,11 +72,11 @@ class Block(msgspec.Struct, frozen=True, dict=True):
         _drop_infinities(records)
 
     def fill_from_values(self, records: Array, rows: Sequence[Mapping[str, Any]]) -> None:
-        for field, spans in self.spans.items():
-            for column, span in spans if rows else ():
-                values = [row.get(column.name) for row in rows]
-                with np.errstate(over="ignore"):
-                    records[field][:, span] = _convert(values, column)
+        with np.errstate(over="ignore"):
+            for field, spans in self.spans.items():
+                for column, span in spans:
+                    name = column.name
+                    records[field][:, span] = _convert([row.get(name) for row in rows], column)
         _drop_infinities(records)
 
     def fill_from_block(self, records: Array, other: "Block", source: Array) -> None:
@@ -126,7 +128,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
                 ("key", "u8"),  # cells.page_key
                 ("time", "f8"),  # epoch seconds; NaN in a log without timestamps
                 ("size", "i4"),  # rows
-                ("layout", "u4"),  # cells.hash_token of the layout shown
+                ("layout", "u4"),  # cells.as_token of the layout shown
                 ("randomized", "?"),
                 *self.context.fields(),
             ],
@@ -209,7 +211,7 @@ def _convert(values: list[Any], column: Column) -> Array:
     packed: list[Any]
     match column.kind:
         case "number":
-            packed = list(map(cells.as_number, values))
+            packed = [v if type(v) is float else cells.as_number(v) for v in values]
         case "date":
             packed = list(map(cells.as_days, values))
         case "category":
@@ -217,16 +219,22 @@ def _convert(values: list[Any], column: Column) -> Array:
         case "text":
             packed = [cells.words("" if v is None else cells.as_text(v), width) for v in values]
         case "list":
-            packed = [list(map(cells.as_token, _padded(value, width))) for value in values]
+            packed = [
+                cells.MISSING if v is None else cells.as_token(v) for v in _flat(values, width)
+            ]
         case "vector":
-            packed = [list(map(cells.as_number, _padded(value, width))) for value in values]
+            packed = list(map(cells.as_number, _flat(values, width)))
     dtype = "u4" if _FIELD_OF[column.kind] == "tokens" else "f8"
     return np.array(packed, dtype).reshape(len(values), width)
 
 
-def _padded(value: Any, width: int) -> list[Any]:
-    entries = value if isinstance(value, list) else [value]
-    return entries[:width] + [None] * (width - len(entries))
+def _flat(values: list[Any], width: int) -> list[Any]:
+    """Lists end to end, each cut or padded to `width`."""
+    flat: list[Any] = [None] * (len(values) * width)
+    for start, value in zip(range(0, len(flat), width), values, strict=True):
+        entries = value[:width] if isinstance(value, list) else [value]
+        flat[start : start + len(entries)] = entries
+    return flat
 
 
 def _drop_infinities(records: Array) -> None:

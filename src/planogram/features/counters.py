@@ -26,7 +26,8 @@ _CELLS_AT_ONCE = 1_000_000
 
 def tick_of(time: Array | float) -> Array:
     """The tick in which something that happens at `time` is counted."""
-    return np.asarray(np.clip(np.floor(np.divide(time, TICK_SECONDS)), 0, LAST_TICK - 1), np.int64)
+    ticks = np.fmax(np.divide(time, TICK_SECONDS), 0)  # NaN, for no time, becomes 0
+    return np.asarray(np.minimum(ticks, LAST_TICK - 1), np.int64)
 
 
 def horizon_of(time: Array | float) -> Array:
@@ -71,13 +72,17 @@ class Counts:
         withdrawn = np.flatnonzero(was_served & (hidden_at < np.inf))
         answered, outcome = np.nonzero((first != 0) & is_item[:, None])
         row = np.concatenate([served, withdrawn, answered])
-        when = np.concatenate([time[served], hidden_at[withdrawn], rows["arrival"][answered, outcome]])
+        when = np.concatenate(
+            [time[served], hidden_at[withdrawn], rows["arrival"][answered, outcome]]
+        )
 
         amounts = np.zeros((len(row), FIRST_OUTCOME + first.shape[1]), order="F")
         showings = len(served) + len(withdrawn)
         amounts[:showings, :FIRST_OUTCOME] = np.concatenate([showing[served], -showing[withdrawn]])
         amounts[np.arange(showings, len(row)), FIRST_OUTCOME + outcome] = first[answered, outcome]
-        ticks = tick_of(np.maximum(when, time[row])) if page_ticks is None else page_ticks[page[row]]
+        ticks = (
+            tick_of(np.maximum(when, time[row])) if page_ticks is None else page_ticks[page[row]]
+        )
         return cls.summed(rows["item"][row], ticks, amounts)
 
     def kept_in(self, scratch: Scratch) -> "Counts":
@@ -140,7 +145,7 @@ class Counters:
         if not len(self.items):
             shape = (len(items), *self.sums.shape[1:])
             return Reading(np.zeros(shape), np.full(len(items), LAST_TICK))
-        index = _find(self.items, items).clip(max=len(self.items) - 1)
+        index = np.minimum(_find(self.items, items), len(self.items) - 1)
         cell = _find(self.keys, index << 32 | horizons) - 1
         key = self.keys[cell]
         known = (self.items[index] == items) & (key >> 32 == index) & (cell >= 0)
@@ -188,7 +193,9 @@ class Counters:
                 break
             ends = np.concatenate([*_last_in_group(keys, shift)])
             keys, cells = keys[ends], ends if cells is None else cells[ends]
-        return Counters(self.items, self.since, keys, self.sums if cells is None else self.sums[cells])
+        return Counters(
+            self.items, self.since, keys, self.sums if cells is None else self.sums[cells]
+        )
 
 
 def _last_in_group(keys: Array, shift: int) -> list[Array]:
@@ -201,6 +208,8 @@ def _last_in_group(keys: Array, shift: int) -> list[Array]:
 
 def _find(table: Array, wanted: Array) -> Array:
     """`searchsorted`, which is several times faster on many values if they come in order."""
+    if len(wanted) < 500:
+        return table.searchsorted(wanted)
     order = wanted.argsort()
     found = np.empty_like(order)
     found[order] = table.searchsorted(wanted[order])

@@ -69,7 +69,6 @@ def encode(pages: Pages, schema: Schema, counters: ReadCounters, first: int = 0)
     context_names, context = _own_numbers(heads, columns.context, schema.context_projection, time)
     history_names, page_history = page_signals(history, schema)
     clicked, ago, is_new = history.latest_clicks()
-    slot = rows["slot"]
     arrived = [history.per_page(history.is_new), history.per_page(history.new_rewards)]
     return Encoded(
         first=first,
@@ -80,14 +79,16 @@ def encode(pages: Pages, schema: Schema, counters: ReadCounters, first: int = 0)
         },
         numbers=numbers,
         codes=schema.item_vocabulary.encode(rows["tokens"], columns.item.token_columns),
-        exposure=(history.shown_by_next_page() * (slot > 0) / np.log2(1 + slot.clip(1))).astype("f4"),
+        exposure=history.shown_by_next_page().astype("f4"),
         signals=np.concatenate([values for _, values in blocks], dtype="f4").T,
         place=(np.arange(len(targets.rows)) - targets.offsets[targets.page_of_row]).astype("i2"),
         sizes=heads["size"].astype("i8"),
         depth=history.depth,
         context=np.concatenate([context, page_history.T], axis=1, dtype="f4"),
-        context_codes=schema.context_vocabulary.encode(heads["tokens"], columns.context.token_columns),
-        arrived=np.arcsinh(np.stack(arrived, axis=1)).astype("f4"),
+        context_codes=schema.context_vocabulary.encode(
+            heads["tokens"], columns.context.token_columns
+        ),
+        arrived=np.arcsinh(arrived).T.astype("f4"),
         clicked=clicked,
         ago=ago,
         is_new=is_new,
@@ -141,6 +142,8 @@ def _own_numbers(
     if not projection.size:
         return names, numbers
     owner = abs(projection).argmax(axis=0)
-    names += [c.name for c, span in block.spans["vectors"] for at in owner if span.start <= at < span.stop]
+    names += [
+        c.name for c, span in block.spans["vectors"] for at in owner if span.start <= at < span.stop
+    ]
     projected = np.nan_to_num(records["vectors"]).astype("f8") @ projection
     return names, np.concatenate([numbers, projected], axis=1, dtype="f4")

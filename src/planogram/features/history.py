@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planogram.arrays import Array, changes, offsets_of, ranges, run_starts
+from planogram.arrays import Array, changes, offsets_of, ranges, run_starts, totals_before
 from planogram.features.pages import HISTORY_PAGES, Pages
 from planogram.features.schema import Schema
 
 CLICKS_KEPT = 20  # in the list that networks read; counts cover the whole window
+# 1 / log2(1 + slot), and 0 for no slot. In 1024ths, so that sums are exact in any order.
+_EXPOSURES = np.append(0, np.round(1024 / np.log2(np.arange(2, 1 << 15))) / 1024)
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ class History:
         self.depth = index - self.session_start
 
         hidden_at = rows["hidden_at"]
-        self.shown = hidden_at == np.inf
-        seen = self._sightings(~self.shown & (hidden_at > -np.inf))
+        self.exposure = _EXPOSURES.take(rows["slot"])
+        self.shown = self.exposure * (hidden_at == np.inf)  # as we know in the end
+        seen = self._sightings(np.isfinite(hidden_at))
         self.not_yet_hidden = seen.where(hidden_at[seen.row] > time[seen.page])
 
         # Written as "not later" so that a log without timestamps, whose times are NaN, passes.
@@ -51,18 +54,26 @@ class History:
         engaged = arrived.any(axis=1)
         self.clicks = seen.where(engaged)
         self.in_session = self.clicks.ago <= self.depth[self.clicks.page]
-        scale = schema.reward_weights / (abs(schema.reward_weights) @ schema.facts.units)
+        scale = schema.scaled_weights
         self.click_rewards = (arrived * scale).sum(axis=1)[engaged]
         self.new_rewards = (arrived * is_news * scale).sum(axis=1)[engaged] * self.in_session
         self.is_new = ~(arrived * ~is_news).any(axis=1)[engaged] & self.in_session
 
         self.clicks_in_window = self.per_page(None)
-        self.shown_in_window = self._shown_since(self.window_start)
-        self.shown_in_session = self._shown_since(self.session_start)
+        self._shown_before = totals_before(self.shown)[pages.offsets[:-1]]
 
     def per_page(self, weights: Array | None) -> Array:
         """The sum of one weight for each click that a page sees."""
         return np.bincount(self.clicks.page, weights, len(self.pages))
+
+    def shown_since(self, start: Array) -> Array:
+        """For each page, the exposure that it knows of from page `start` on."""
+        before, late = self._shown_before, self.not_yet_hidden
+        shown: Array = before - before[start]
+        if len(late.page):
+            late = late.where(late.page - late.ago >= start[late.page])
+            shown += np.bincount(late.page, self.exposure[late.row], len(start))
+        return shown
 
     def latest_clicks(self) -> tuple[Array, Array, Array]:
         """Each page's last clicks as [page, click], newest first and padded with zeros.
@@ -82,22 +93,16 @@ class History:
         return rows_back, ago, is_new
 
     def shown_by_next_page(self) -> Array:
-        """Whether each row counted as shown when its owner's next page was asked for."""
+        """Each row's exposure as it was known when its owner's next page was asked for."""
         shown = self.shown.copy()
-        shown[self.not_yet_hidden.row[self.not_yet_hidden.ago == 1]] = True
+        late = self.not_yet_hidden.row[self.not_yet_hidden.ago == 1]
+        shown[late] = self.exposure[late]
         return shown
 
     def _sightings(self, of_rows: Array) -> Sightings:
-        marked = np.flatnonzero(of_rows)
+        marked = of_rows.nonzero()[0]
         before = marked.searchsorted(self.pages.offsets[:-1])
         first = before[self.window_start]
         page = np.arange(len(self.pages)).repeat(before - first)
         row = marked[ranges(first, before - first)]
         return Sightings(page, row, page - self.pages.page_of_row[row])
-
-    def _shown_since(self, start: Array) -> Array:
-        before = offsets_of(self.shown)[self.pages.offsets[:-1]]
-        late = self.not_yet_hidden
-        still_counted = late.page[late.page - late.ago >= start[late.page]]
-        shown: Array = before - before[start] + np.bincount(still_counted, minlength=len(start))
-        return shown

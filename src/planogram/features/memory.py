@@ -25,10 +25,11 @@ class Memory:
         """The counters that each row of `pages` sees: these, and the `live` ones since."""
         items, time = pages.rows["item"], pages.pages["time"]
         # A page with no timestamp comes right after the training log.
-        horizons = np.where(np.isnan(time), self._end, horizon_of(np.nan_to_num(time)))
+        horizons = np.where(np.isnan(time), self._end, horizon_of(time))
         horizons = horizons[pages.page_of_row]
         known = horizons if spans_time else np.full(len(items), LAST_TICK)
-        return self.counters.at(items, known) + live.at(items, horizons)
+        reading = self.counters.at(items, known)
+        return reading + live.at(items, horizons) if len(live.items) else reading
 
     def recall(self, pages: Pages) -> tuple[Pages, Array]:
         """`pages` merged with their owners' remembered pages, and where they lie in the result."""
@@ -82,7 +83,9 @@ def _most_recent(pages: Pages) -> Pages:
     if pages.rows.nbytes + pages.pages.nbytes <= MAX_PAGE_BYTES:
         return pages
     owner, ends = _owner_ends(pages)
-    sizes = np.bincount(owner, pages.pages["size"] * float(pages.rows.itemsize) + pages.pages.itemsize)
+    sizes = np.bincount(
+        owner, pages.pages["size"] * float(pages.rows.itemsize) + pages.pages.itemsize
+    )
     by_recency = np.argsort(-np.nan_to_num(pages.pages["time"][ends]), kind="stable")
     fits = np.zeros(len(ends), bool)
     fits[by_recency] = sizes[by_recency].cumsum() <= MAX_PAGE_BYTES

@@ -8,7 +8,7 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from planogram.arrays import Array
+from planogram.arrays import Array, changes
 from planogram.features.columns import Block, Column, Columns
 from planogram.features.matching import token_overlap
 from planogram.features.pages import Pages
@@ -18,6 +18,9 @@ MAX_HISTORY_COLUMNS = 10  # token columns, the item id included, that are matche
 MAX_COMPARED_NUMBERS = 16  # number columns compared with the page and with earlier clicks
 MAX_MATCHES = 6
 VECTOR_DIMENSIONS = 16
+# A value gets an embedding if its rows would earn this many clicks at the usual rate. Rarer ones
+# let a network learn its training labels by heart; counters and history still follow them.
+_MIN_CLICKS = 40
 _PROBE_PAGES = 2_000
 
 
@@ -25,6 +28,7 @@ class Facts(msgspec.Struct, frozen=True):
     """The part of a schema that the manifest holds."""
 
     spans_time: bool  # new pages will come after the training log, not among its pages
+    users_return: bool  # some have several sessions, so a user's history is more than a session's
     is_binary: bool  # the reward is one fixed amount on every engaged row
     base_rates: list[tuple[float, float]]  # by outcome: its amount is about a + b / slot
     units: list[float]  # by outcome: its typical amount when there is one
@@ -45,9 +49,15 @@ class Schema:
 
     @classmethod
     def fit(
-        cls, sample: Pages, columns: Columns, reward: Mapping[str, float], spans_time: bool
+        cls,
+        sample: Pages,
+        columns: Columns,
+        reward: Mapping[str, float],
+        spans_time: bool,
+        sample_share: float = 1.0,
     ) -> "Schema":
-        rows, item, context = sample.rows, columns.item, columns.context
+        """`sample` is that share of the training log."""
+        heads, rows, item, context = sample.pages, sample.rows, columns.item, columns.context
         shown = rows["shown"] & (rows["slot"] > 0)
         amounts = np.nan_to_num(rows["outcomes"][shown]).astype("f8")
         engaged = (amounts[:, _engaging(columns, reward)] != 0).any(axis=1)
@@ -55,19 +65,27 @@ class Schema:
         probe = sample.take(np.arange(0, len(sample), len(sample) // _PROBE_PAGES + 1))
         facts = Facts(
             spans_time=spans_time,
+            users_return=bool(np.any(changes(heads["session"]) & ~changes(heads["owner"]))),
             is_binary=bool(np.all(values == values[:1]) and np.all(values > 0)),
             base_rates=[_base_rate(abs(amount), rows["slot"][shown]) for amount in amounts.T],
-            units=[float(abs(a).sum() / np.count_nonzero(a)) if a.any() else 1.0 for a in amounts.T],
+            units=[
+                float(abs(a).sum() / np.count_nonzero(a)) if a.any() else 1.0 for a in amounts.T
+            ],
             followed=_followed(item),
             compared=_compared(probe),
             matches=_matches(probe, columns),
         )
+        min_share = min(_MIN_CLICKS * sample_share / max(engaged.sum(), 1), 0.02)
         return cls(
             columns,
             reward,
             facts,
-            Vocabulary.fit(rows["tokens"], item.token_columns),
-            Vocabulary.fit(sample.pages["tokens"], context.token_columns),
+            Vocabulary.fit(
+                rows["tokens"], item.token_columns, max(round(min_share * len(rows)), 3)
+            ),
+            Vocabulary.fit(
+                heads["tokens"], context.token_columns, max(round(min_share * len(heads)), 3)
+            ),
             _projection(probe.rows["vectors"], item),
             _projection(probe.pages["vectors"], context),
         )
@@ -75,6 +93,19 @@ class Schema:
     @cached_property
     def reward_weights(self) -> Array:
         return _weights(self.columns, self.reward)
+
+    @cached_property
+    def followed_places(self) -> tuple[Array, Array]:
+        """The places in an item's tokens that history follows, and which followed column each is."""
+        columns = self.columns.item.token_columns
+        places = np.flatnonzero(np.isin(columns, self.facts.followed))
+        return places, np.searchsorted(self.facts.followed, columns[places])
+
+    @cached_property
+    def scaled_weights(self) -> Array:
+        """The reward's weights, in units that make a typical reward about 1."""
+        scaled: Array = self.reward_weights / (abs(self.reward_weights) @ self.facts.units)
+        return scaled
 
     @cached_property
     def engaging(self) -> Array:

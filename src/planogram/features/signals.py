@@ -70,21 +70,27 @@ def row_signals(history: History, schema: Schema, first: int, counted: Reading) 
 def page_signals(history: History, schema: Schema) -> Named:
     """Features that hold for a whole page, for every page."""
     time, index = history.time, np.arange(len(history.pages))
-    earlier_pages, session_clicks = index - history.window_start, history.per_page(history.in_session)
+    earlier_pages, session_clicks = (
+        index - history.window_start,
+        history.per_page(history.in_session),
+    )
     features = {
         "page number": history.depth + 1,
         "items on the page": history.pages.pages["size"],
         "user's earlier pages": earlier_pages,
         "clicks since the last page": history.per_page(history.is_new),
         "clicks in session": session_clicks,
-        "session's click rate": session_clicks / (history.shown_in_session + 5),
-        "user's click rate": history.clicks_in_window / (history.shown_in_window + 5),
+        "session's click rate": session_clicks / (history.shown_since(history.session_start) + 5),
+        "user's click rate": history.clicks_in_window
+        / (history.shown_since(history.window_start) + 5),
     }
     if schema.facts.spans_time:
-        away = np.where(earlier_pages > history.depth, time - time[history.session_start - 1], np.nan)
+        away = np.where(
+            earlier_pages > history.depth, time - time[history.session_start - 1], np.nan
+        )
         features["hours since the last visit"] = away / 3600
         features["hour of day"] = time // 3600 % 24
-    return list(features), np.stack(list(features.values()))
+    return list(features), np.array(list(features.values()))
 
 
 def _item_rates(counted: Reading, schema: Schema) -> Named:
@@ -93,21 +99,21 @@ def _item_rates(counted: Reading, schema: Schema) -> Named:
     lives = list(HALF_LIVES) if facts.spans_time else ["ever"]
     sums = counted.sums[:, : len(lives)].T  # [signal, half-life, row]
     # Rounding leaves a showing that was taken back at zero, in whatever order it was summed.
-    shown, exposure = sums[SHOWN].round(6).clip(0), sums[EXPOSURE].round(6).clip(0)
-    features = {f"item shown ({life})": np.log1p(shown[at]) for at, life in enumerate(lives)}
+    shown, exposure = np.maximum(sums[[SHOWN, EXPOSURE]].round(6), 0)
+    features = {f"item shown ({life})": n for life, n in zip(lives, np.log1p(shown), strict=True)}
     for index, (name, (flat, sloped)) in enumerate(zip(outcomes, facts.base_rates, strict=True)):
         prior, span = _PRIOR_OUTCOMES * facts.units[index], slice(None if index == 0 else 1)
         expected = flat * shown[span] + sloped * exposure[span]
         rates = (sums[FIRST_OUTCOME + index, span] + prior) / (expected + prior)
         features |= {f"item {name} rate ({lives[at]})": rate for at, rate in enumerate(rates)}
     features["item's usual exposure"] = exposure[0] / np.where(shown[0] > 0, shown[0], np.nan)
-    return list(features), np.stack(list(features.values()))
+    return list(features), np.array(list(features.values()))
 
 
 def _item_age(counted: Reading, schema: Schema, time: Array) -> Named:
     if not schema.facts.spans_time:
         return [], np.zeros((0, len(time)))
-    ticks = horizon_of(np.nan_to_num(time)) - counted.since
+    ticks = horizon_of(time) - counted.since
     age = np.where(counted.since == LAST_TICK, 0, ticks)
     return ["minutes since the item was first shown"], np.where(np.isnan(time), np.nan, age)[None]
 

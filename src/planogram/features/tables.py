@@ -21,7 +21,9 @@ class TreeTable:
         self.n_categories = len(self._item.names) + len(self._context.names)
 
     def names(self, encoded: Encoded) -> list[str]:
-        numbers = [name for part in ("numbers", "signals", "context") for name in encoded.names[part]]
+        numbers = [
+            name for part in ("numbers", "signals", "context") for name in encoded.names[part]
+        ]
         return [*self._item.names, *self._context.names, *numbers]
 
     def __call__(self, encoded: Encoded, pages: Array) -> Array:

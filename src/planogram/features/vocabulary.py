@@ -45,7 +45,9 @@ class Vocabulary:
 
     def codes_in(self, other: "Vocabulary") -> Array:
         """For each of these codes, the one that `other` gives the same value."""
-        return np.append(PADDING, other._look_up(self.keys, (self.keys >> np.uint64(32)).astype("i8")))
+        return np.append(
+            PADDING, other._look_up(self.keys, (self.keys >> np.uint64(32)).astype("i8"))
+        )
 
     def encode(self, tokens: Array, token_columns: Array) -> Array:
         """[row, place] hashes as int32 codes."""

@@ -93,8 +93,8 @@ def _fit_value(task: Task, settings: AutoSettings, training: Rows, held: Rows) -
 def _tree_shape(evidence: int) -> dict[str, object]:
     """Larger trees for more clicks."""
     return {
-        "num_leaves": int(np.clip(np.sqrt(evidence) / 6, 4, 63)),
-        "learning_rate": 0.05 if evidence < 50_000 else 0.08,
+        "num_leaves": int(np.clip(np.sqrt(evidence) / 10, 4, 63)),
+        "learning_rate": 0.05 if evidence < 10_000 else 0.08,
         "min_data_in_leaf": int(np.clip(evidence // 50, 10, 200)),
         "feature_fraction": 0.4,
         "lambda_l2": 20.0,

@@ -15,7 +15,9 @@ class ClickModel(nn.Module):
         self.hidden = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.ReLU())
 
     def last_layer(self, embedded: Embedded, batch: Batch[Tensor]) -> Tensor:
-        hidden: Tensor = self.hidden(embedded.candidates + pick(embedded.context, batch.targets)[:, None])
+        hidden: Tensor = self.hidden(
+            embedded.candidates + pick(embedded.context, batch.targets)[:, None]
+        )
         return hidden
 
     def forward(self, batch: Batch[Tensor]) -> Tensor:

@@ -1,5 +1,6 @@
 """A log made ready for training: encoded shards, labels, and which sessions validate."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from planogram.logs.options import Kind
 from planogram.progress import progress
 from planogram.rerank.labels import Labels
 from planogram.scratch import Scratch
-from planogram.training.team import ALONE, Team
+from planogram.team import ALONE, Team
 
 VALIDATION_SHARE = 0.12
 MAX_VALIDATION_ROWS = 150_000
@@ -85,10 +86,14 @@ def build_dataset(
     del counts, everything
 
     end_time = end_seconds(log)
-    since = None if log.has("user_id") else (end_time or np.finfo("f8").max) - OPEN_SESSION_SECONDS
+    since = None if log.has("user_id") else (end_time or sys.float_info.max) - OPEN_SESSION_SECONDS
     remembered = last_pages(team.gather(last_pages(shards, since)), since)
     fingerprints = list(team.exchange([pages.fingerprints() for pages in shards]))
-    read = partial(_as_of, counters) if schema.facts.spans_time else partial(_out_of_fold, counters, validating)
+    read = (
+        partial(_as_of, counters)
+        if schema.facts.spans_time
+        else partial(_out_of_fold, counters, validating)
+    )
     ready = []
     with progress("Building features", len(shards)) as advance:
         while shards:
@@ -150,7 +155,7 @@ def _fit_schema(
             f"No shown item in the training sessions has any {' or '.join(reward)}, so there is "
             "nothing to learn an order from. Give a longer log, or another --reward."
         )
-    return Schema.fit(training, columns, reward, log.spans_time)
+    return Schema.fit(training, columns, reward, log.spans_time, len(pages) / log.n_pages)
 
 
 def _folds(pages: Pages, validating: Array) -> Array:

@@ -81,7 +81,9 @@ class Feeder:
     def _fits_on_device(self) -> bool:
         if self._device.type != "cuda":
             return False
-        arrays = (a for s in self._shards for a in (s.encoded.signals, s.encoded.numbers, s.encoded.codes))
+        arrays = (
+            a for s in self._shards for a in (s.encoded.signals, s.encoded.numbers, s.encoded.codes)
+        )
         return 4 * sum(array.nbytes for array in arrays) < torch.cuda.mem_get_info()[0]
 
     @cached_property
@@ -117,4 +119,6 @@ class Feeder:
             labels.is_settled[pages] & (goes_on | is_last),
         )
         on_device = Batch(*(torch.from_numpy(array).to(self._device) for array in batch))
-        return Example(on_device, *(torch.from_numpy(a.astype("f4")).to(self._device) for a in truth))
+        return Example(
+            on_device, *(torch.from_numpy(a.astype("f4")).to(self._device) for a in truth)
+        )

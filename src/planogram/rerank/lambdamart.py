@@ -45,7 +45,9 @@ def rank_initially(task: Task) -> tuple[Task, Trees, bytes]:
         scorer = recipe.open({recipe.file: saved}, task.data.schema)
         for shard, into in zip(shards, scores, strict=True):
             in_fold = shard.training[shard.owners[shard.training] % _FOLDS == fold]
-            into += score_pages(scorer, shard.encoded, shard.validation if fold is None else in_fold)
+            into += score_pages(
+                scorer, shard.encoded, shard.validation if fold is None else in_fold
+            )
     ordered = [
         replace(shard, encoded=shard.encoded.with_initial_order(score))
         for shard, score in zip(shards, scores, strict=True)
@@ -63,7 +65,12 @@ def _boost(
 ) -> lightgbm.Booster:
     # LightGBM takes whole grades, each with its gain.
     rewards = np.unique(training.reward[training.reward > 0])
-    gains = np.append(0, rewards[np.unique(np.linspace(0, len(rewards) - 1, _MAX_GRADES).astype(int))] if len(rewards) else 1)
+    gains = np.append(
+        0,
+        rewards[np.unique(np.linspace(0, len(rewards) - 1, _MAX_GRADES).astype(int))]
+        if len(rewards)
+        else 1,
+    )
 
     def dataset(rows: Rows, kept: Array | None) -> lightgbm.Dataset:
         grades = (gains.searchsorted(rows.reward, "right") - 1).clip(0)

@@ -22,12 +22,12 @@ Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Loss = Callable[[Example], Tensor]
-_ROW_BUDGET = 6_000_000  # rows that training reads by default, unless that is under one epoch
-_MAX_EPOCHS = 30
+_ROW_BUDGET = 4_000_000  # rows that training reads by default, unless that is under one epoch
+_MAX_EPOCHS = 10
 
 
 class NeuralSettings(Settings, frozen=True, kw_only=True):
-    width: Count = 64
+    width: Count = 32
     layers: Count = 1
     heads: Count = 2
     dropout: Share = 0.0
@@ -80,7 +80,8 @@ class Trainer:
             patience=settings.patience,
             anneal=True,
             averaging=1 - 1 / min(check_every, 200),
-            mixed_precision=True,
+            # On a CPU, each new batch shape compiles bfloat16 kernels, which only wide layers repay.
+            mixed_precision=self.device.type == "cuda" or settings.width >= 256,
         )
         fit(
             model.to(self.device),

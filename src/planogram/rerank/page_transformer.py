@@ -24,14 +24,20 @@ class PageTransformer(nn.Module):
         self.reward = nn.Linear(2, width)
         self.start = nn.Parameter(torch.zeros(2, width))  # before a session's first page
         self.page_number = nn.Parameter(0.02 * torch.randn(HISTORY_PAGES + 1, _TOKENS, width))
-        self.layers = nn.ModuleList(_WindowLayer(width, heads, dropout, window) for _ in range(layers))
+        self.layers = nn.ModuleList(
+            _WindowLayer(width, heads, dropout, window) for _ in range(layers)
+        )
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, batch: Batch[Tensor], states: Tensor, shown: Tensor, clicked: Tensor) -> Tensor:
+    def forward(
+        self, batch: Batch[Tensor], states: Tensor, shown: Tensor, clicked: Tensor
+    ) -> Tensor:
         """All are [page, width]: each page's state, what it showed, and the clicks since the last."""
         index = torch.ones_like(batch.depth).cumsum(0) - 1
         previous = pick(shown, (index - 1).clamp(min=0))
-        past = torch.stack([self.action(torch.cat([previous, clicked], -1)), self.reward(batch.arrived)], 1)
+        past = torch.stack(
+            [self.action(torch.cat([previous, clicked], -1)), self.reward(batch.arrived)], 1
+        )
         past = torch.where(batch.depth[:, None, None] > 0, past, self.start)
         tokens = torch.cat([past, states[:, None]], 1) + pick(self.page_number, batch.depth)
 
@@ -54,7 +60,9 @@ class _WindowLayer(TransformerLayer):
         self.register_buffer("future", future)
         self.distance = nn.Parameter(torch.zeros(heads, 1, window, _TOKENS))
 
-    def mix(self, query: Tensor, key: Tensor, value: Tensor, allowed: tuple[Tensor, Tensor]) -> Tensor:
+    def mix(
+        self, query: Tensor, key: Tensor, value: Tensor, allowed: tuple[Tensor, Tensor]
+    ) -> Tensor:
         windows, outside = allowed
         bias = outside[:, None, None, :, None] + self.future + self.distance
         key, value = (pick(part, windows).flatten(1, 2) for part in (key, value))

@@ -39,6 +39,7 @@ class Numbers(nn.Module):
         self.register_buffer("shift", torch.tensor(edges[:-1] + spans / 2, dtype=torch.float32))
         self.register_buffer("usual", torch.tensor(edges[_PIECES // 2], dtype=torch.float32))
         self.ramps = nn.Linear(scale.size, width)
+        self.ramps.weight.data *= 0.2  # or the random start outlasts a short run, as noise
         self.missing = nn.Linear(sample.shape[1], width, bias=False)
         nn.init.zeros_(self.missing.weight)  # a value never missing in training then reads as usual
 
@@ -144,6 +145,9 @@ class TransformerLayer(nn.Module):
         self.combine = nn.Linear(width, width)
         self.feed = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width))
         self.dropout = nn.Dropout(dropout)
+        for last in (self.combine, self.feed[1][-1]):  # a new layer starts near the identity
+            last.weight.data *= 0.1
+            last.bias.data.zero_()
 
     def forward(self, tokens: Tensor, allowed: Any) -> Tensor:
         """[page, slot, width] in and out. `allowed` is what `mix` takes: here, [page, slot]."""

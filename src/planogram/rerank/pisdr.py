@@ -16,7 +16,7 @@ from planogram.errors import InputError
 from planogram.features.batches import Batch
 from planogram.features.pages import CONTEXT_PAGES, HISTORY_PAGES
 from planogram.rerank.click_model import ClickModel
-from planogram.rerank.critic import Critic, soft_exposure, value_of
+from planogram.rerank.critic import Critic, Judgement, soft_exposure
 from planogram.rerank.feeding import Example
 from planogram.rerank.neural import (
     Count,
@@ -40,7 +40,13 @@ from planogram.rerank.parts import (
 )
 from planogram.rerank.task import Fitted, Method, Task
 
-_PRETRAINING_STEPS = 150  # at most, and at most an epoch
+_CRITIC_SAY = 0.03
+_SHRINKAGE = 0.1
+_DOUBT = 12.0  # a surplus counts beyond this many TD errors over the root of the pages
+_PAGES_REMEMBERED = (
+    100_000  # the critic's noise stops falling here, as later steps overwrite earlier
+)
+_PRETRAINING_STEPS = 50  # at most, and at most an epoch
 
 
 class PisdrSettings(NeuralSettings, frozen=True, kw_only=True):
@@ -48,10 +54,10 @@ class PisdrSettings(NeuralSettings, frozen=True, kw_only=True):
     page_transformer: bool = True  # false is -GPSD
     item_transformer: bool = True  # false, with the above false, is -STDM
     window: Count = 4  # K: the pages that each page-level layer attends to
-    critic_weight: NotNegative = 0.1  # 0 trains no critic
+    critic_weight: NotNegative = 3.0  # 0 trains no critic
     score_weight: NotNegative = 0.0  # of the tower for initial_score, beside the reward's 1
     discount: Share = 0.9
-    target_decay: Share = 0.95
+    target_decay: Share = 0.98
 
     @property
     def reach(self) -> int:
@@ -77,14 +83,14 @@ class Actor(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.item, self.state, self.both = (nn.Linear(width, width) for _ in range(3))
-        self.output = nn.Linear(width, 3)
-        self.output.weight.data[1:], self.output.bias.data[1:] = 0, 0
+        self.output, self.direct = nn.Linear(width, 3), nn.Linear(width, 3, bias=False)
+        self.output.weight.data[1:] = self.output.bias.data[1:] = self.direct.weight.data[1:] = 0
 
     def forward(self, views: Views) -> Tensor:
         state = views.state[:, None]
         hidden = self.item(views.items) + self.state(state) + self.both(views.items * state)
         with torch.autocast(hidden.device.type, enabled=False):  # scores need more than 8 bits
-            parts: Tensor = self.output(hidden.float().relu())
+            parts: Tensor = self.output(hidden.float().relu()) + self.direct(views.items.float())
         return parts
 
 
@@ -103,7 +109,6 @@ class Pisdr(nn.Module):
         self.rank = RankEmbedding(width)
         layers = settings.layers if settings.item_transformer else 0
         self.layers = nn.ModuleList(TransformerLayer(width, heads, dropout) for _ in range(layers))
-        self.norm = nn.LayerNorm(width)
         self.actor = Actor(width)
 
     def forward(self, batch: Batch[Tensor]) -> Tensor:
@@ -113,7 +118,9 @@ class Pisdr(nn.Module):
     def views(self, batch: Batch[Tensor]) -> Views:
         embedded = self.encoder(batch)
         clicked = pick(embedded.items, batch.clicked)  # [page, click, width]
-        history, fresh = pool(clicked, torch.stack([(batch.ago > 0).float(), batch.is_new], 1)).unbind(1)
+        history, fresh = pool(
+            clicked, torch.stack([(batch.ago > 0).float(), batch.is_new], 1)
+        ).unbind(1)
         listed = pick(embedded.items, batch.items)
         offered, shown = pool(listed, torch.stack([batch.present, batch.exposure], 1)).unbind(1)
         state = self.state(torch.cat([embedded.context, offered, history], -1))
@@ -124,7 +131,7 @@ class Pisdr(nn.Module):
         items = items + self._recall(items, pick(clicked, batch.targets), batch.ago[batch.targets])
         for layer in self.layers:
             items = layer(items, embedded.present)
-        return Views(pick(state, batch.targets), self.norm(items), embedded.present)
+        return Views(pick(state, batch.targets), items, embedded.present)
 
     def _recall(self, items: Tensor, clicked: Tensor, ago: Tensor) -> Tensor:
         """Each candidate attends to the user's clicked items, and is compared with what it finds."""
@@ -149,6 +156,8 @@ class ActorCritic(nn.Module):
         weights = [*(weights / abs(weights).max()), settings.score_weight]
         towers = len(weights) - (self.score_column is None)
         self.register_buffer("weights", torch.tensor(weights[:towers], dtype=torch.float32))
+        pages = sum(task.run.team.gather(sum(len(shard.training) for shard in task.data.shards)))
+        self.doubt = _DOUBT / min(pages, _PAGES_REMEMBERED) ** 0.5
         self.critic = Critic(settings.width, towers)
         self.target_actor = copy.deepcopy(network.actor).requires_grad_(False)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
@@ -159,33 +168,44 @@ class ActorCritic(nn.Module):
         loss = self._supervised(parts, example)
         if not self.settings.critic_weight:
             return loss
-        frozen = Views(views.state.detach(), views.items.detach(), views.present)
-        judged = self.critic(frozen.state, frozen.items)
-        return loss + self.td_loss(judged, frozen, example) + self.policy_loss(parts, judged, example)
+        with torch.no_grad():
+            slow_parts = self.target_actor(views)
+            slow = self.target_critic(*views, slow_parts)
+            onward = slow.value_of(soft_exposure(slow_parts.sum(-1), views.present)).roll(-1, 0)
+            exposure = example.batch.exposure[example.batch.targets]
+            target = self._rewards(example, exposure)
+            target += self.settings.discount * example.goes_on[:, None] * onward
+
+        # The critic may shape the shared embeddings, but gently: its signal is the noisier one.
+        items = torch.lerp(views.items.detach(), views.items, _CRITIC_SAY)
+        judged = self.critic(views.state.detach(), items, views.present, parts.detach())
+        errors = judged.value_of(exposure) - target  # [target, tower]
+        loss += masked_mean(errors.square().sum(-1), example.is_settled)
+        loss += _SHRINKAGE * masked_mean(judged.surplus.square().sum(-1), views.present)
+        noise = masked_mean((errors.detach() @ self.weights).square(), example.is_settled).sqrt()
+        # The target critic is an average over many batches, so it is the steadier guide.
+        return loss + self.policy_loss(parts, slow, noise, views.present)
 
     def supervised_loss(self, example: Example) -> Tensor:
         return self._supervised(self.network(example.batch), example)
 
-    def td_loss(self, judged: tuple[Tensor, Tensor], views: Views, example: Example) -> Tensor:
-        exposure = example.batch.exposure[example.batch.targets]
-        with torch.no_grad():
-            action = soft_exposure(self.target_actor(views).sum(-1), views.present)
-            onward = value_of(action, self.target_critic(views.state, views.items)).roll(-1, 0)
-            target = self._rewards(example, exposure)
-            target += self.settings.discount * example.goes_on[:, None] * onward
-        errors = (value_of(exposure, judged) - target).square().sum(-1)
-        return masked_mean(errors, example.is_settled)
+    def policy_loss(
+        self, parts: Tensor, judged: Judgement, noise: Tensor, present: Tensor
+    ) -> Tensor:
+        """Raise the critic's value of the actor's order, while staying near the predicted clicks.
 
-    def policy_loss(self, parts: Tensor, judged: tuple[Tensor, Tensor], example: Example) -> Tensor:
-        """Raise the critic's value of the actor's order, while staying near the predicted clicks."""
-        present = example.batch.present[example.batch.targets]
+        Sorting by predicted reward already earns the usual part of Q, so the pull comes from
+        the surplus, less as much of it as the TD errors' `noise` could explain.
+        """
+        surplus = judged.surplus.detach() @ self.weights
+        surplus = surplus.sign() * (surplus.abs() - noise * self.doubt).relu()
         logit, log_value, tilt = parts[..., 0].detach(), parts[..., 1].detach(), parts[..., 2]
         action = soft_exposure(logit + log_value + tilt, present)
-        value = value_of(action, (judged[0].detach(), judged[1].detach())) @ self.weights
+        scale = (judged.value_of(action).detach() @ self.weights).abs().mean().clamp(min=1e-3)
+        gain = (action * surplus).sum(1).mean() / scale
         drift = nn.functional.binary_cross_entropy_with_logits(
             logit + tilt, logit.sigmoid(), reduction="none"
         )
-        gain = value.mean() / value.detach().abs().mean().clamp(min=1e-3)
         return masked_mean(drift, present) - self.settings.critic_weight * gain
 
     def move_targets(self, _step: int) -> None:

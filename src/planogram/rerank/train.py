@@ -1,6 +1,7 @@
 """From a log to a trained re-ranker."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from planogram.bundle.loading import load
 from planogram.bundle.model import Model, common_files
 from planogram.bundle.rerank_files import pack_memory, pack_schema
 from planogram.bundle.reranker import Details, Reranker, end_seconds
+from planogram.bundle.scorers import Trees
 from planogram.errors import InputError
 from planogram.evaluation.position import count_slots, estimate_curve
 from planogram.features.schema import Schema
@@ -24,8 +26,8 @@ from planogram.rerank.lambdamart import rank_initially
 from planogram.rerank.methods import METHODS
 from planogram.rerank.task import Settings, Task
 from planogram.settings import choose, parse_settings
+from planogram.team import join_team
 from planogram.training.run import Metrics, Run
-from planogram.training.team import join_team
 
 
 def train_reranker(
@@ -48,7 +50,9 @@ def train_reranker(
     if seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
     earlier = load(warm_start) if isinstance(warm_start, str | Path) else warm_start
-    read, weights = read_for_training(earlier.read(log) if earlier else log, reward or (earlier and earlier.reward))
+    read, weights = read_for_training(
+        earlier.read(log) if earlier else log, reward or (earlier and earlier.reward)
+    )
     run = Run(seed, callback, team=join_team())
     schema = _schema_to_keep(earlier, method, read, weights) if earlier else None
     data = build_dataset(read, weights, run.team, schema)
@@ -72,25 +76,44 @@ def read_for_training(log: LogSource, reward: Reward) -> tuple[Log, dict[str, fl
     return read, resolve_reward(read, reward)
 
 
-def fit_reranker(log: Log, data: Dataset, method: str, settings: Settings, run: Run) -> Reranker:
-    """Fit one method on a log that is already encoded."""
+@dataclass(frozen=True)
+class Start:
+    """What methods share when they are compared: the position curve and the initial lists."""
+
+    task: Task
+    initial_ranker: Trees | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+def starting_point(data: Dataset, settings: Settings, run: Run) -> Start:
     task = Task(data, run, _position_curve(data, run) if settings.debias else np.zeros(0))
-    files, initial_ranker = {}, None
-    if settings.initial_ranker == "lambdamart":
-        task, initial_ranker, saved = rank_initially(task)
-        files[initial_ranker.file] = saved
+    if settings.initial_ranker == "log":
+        return Start(task)
+    task, ranker, saved = rank_initially(task)
+    return Start(task, ranker, {ranker.file: saved})
+
+
+def fit_reranker(
+    log: Log, data: Dataset, method: str, settings: Settings, run: Run, start: Start | None = None
+) -> Reranker:
+    """Fit one method on a log that is already encoded."""
+    start = start or starting_point(data, settings, run)
+    task = replace(start.task, run=run)
     fitted = METHODS[method].fit(task, settings)
-    fitted, files = run.team.gather((fitted, files) if run.team.leads else None)[0] or (fitted, files)
+    # Only the leader's trees are kept, so all of a team return its model.
+    fitted, files = run.team.gather((fitted, start.files | fitted.files))[0]
     details = Details(
         facts=data.schema.facts,
         recipe=fitted.recipe,
-        initial_ranker=initial_ranker,
+        initial_ranker=start.initial_ranker,
         remembered_since=data.remembered_since,
         counted_until=end_seconds(log),
         position_curve=task.curve.tolist(),
         importances={name: float(share) for name, share in fitted.importances.items()},
     )
-    features = {name: kind for name, kind in data.schema.columns.kinds.items() if name in log.features}
+    features = {
+        name: kind for name, kind in data.schema.columns.kinds.items() if name in log.features
+    }
     manifest = Manifest(
         task="rerank",
         method=method,
@@ -101,8 +124,10 @@ def fit_reranker(log: Log, data: Dataset, method: str, settings: Settings, run: 
         columns=data.schema.columns,
         details=msgspec.to_builtins(details),
     )
-    files |= fitted.files | pack_schema(data.schema) | pack_memory(data.memory)
-    return Reranker(manifest, files | common_files(log, data.fingerprints, run.history, run.weights))
+    files |= pack_schema(data.schema) | pack_memory(data.memory)
+    return Reranker(
+        manifest, files | common_files(log, data.fingerprints, run.history, run.weights)
+    )
 
 
 def _position_curve(data: Dataset, run: Run) -> Array:
@@ -133,7 +158,9 @@ def _schema_to_keep(earlier: Model, method: str, log: Log, reward: Mapping[str, 
             f"{earlier.manifest.task} model trained with {earlier.manifest.method}."
         )
     if earlier.reward != reward:
-        raise InputError(f"A warm start keeps the model's reward, {earlier.reward}. Train afresh to change it.")
+        raise InputError(
+            f"A warm start keeps the model's reward, {earlier.reward}. Train afresh to change it."
+        )
     if earlier.schema.facts.spans_time and not log.has("timestamp"):
         raise InputError("That model reads timestamps, and this log has none. Train afresh.")
     return earlier.schema
@@ -145,5 +172,10 @@ def _carried_over(weights: Mapping[str, Array], old: Schema, new: Schema) -> dic
         "item_tokens.table.weight": new.item_vocabulary.codes_in(old.item_vocabulary),
         "context_tokens.table.weight": new.context_vocabulary.codes_in(old.context_vocabulary),
     }
-    moved = {name: weights[name][codes] for end, codes in moves.items() for name in weights if name.endswith(end)}
+    moved = {
+        name: weights[name][codes]
+        for end, codes in moves.items()
+        for name in weights
+        if name.endswith(end)
+    }
     return {**weights, **moved}

@@ -46,7 +46,9 @@ class Rows:
         offsets = offsets_of(np.array([len(piece[0]) for piece in labels]))
         features = np.empty((offsets[-1], len(names)), "f4")
         for (shard, piece), start, stop in zip(pieces, offsets, offsets[1:], strict=False):
-            features[start:stop] = table(shard.encoded, piece)[shard.labels.known[shard.rows_of(piece)]]
+            features[start:stop] = table(shard.encoded, piece)[
+                shard.labels.known[shard.rows_of(piece)]
+            ]
         engaged, reward, attention, owners, sizes = map(np.concatenate, zip(*labels, strict=True))
         return cls(features, engaged, reward, attention, owners, sizes, names, table.n_categories)
 
@@ -69,7 +71,9 @@ class Rows:
 
     def importances(self, booster: lightgbm.Booster) -> dict[str, float]:
         gains = booster.feature_importance("gain")
-        return {self.names[at]: gains[at] / gains.sum() for at in np.argsort(-gains) if gains[at] > 0}
+        return {
+            self.names[at]: gains[at] / gains.sum() for at in np.argsort(-gains) if gains[at] > 0
+        }
 
 
 def boost(
@@ -96,7 +100,10 @@ def boost(
         callbacks: list[Callable[..., Any]] = [lambda _: advance()]
         if validation is not None:
             validation.set_reference(training)
-            callbacks += [lightgbm.early_stopping(30, verbose=False), lightgbm.record_evaluation(history)]
+            callbacks += [
+                lightgbm.early_stopping(30, verbose=False),
+                lightgbm.record_evaluation(history),
+            ]
         booster = lightgbm.train(
             shared | parameters,
             training,

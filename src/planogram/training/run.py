@@ -11,7 +11,7 @@ import xxhash
 
 from planogram.arrays import Array
 from planogram.progress import note
-from planogram.training.team import ALONE, Team
+from planogram.team import ALONE, Team
 
 Metrics = dict[str, float | str]
 
