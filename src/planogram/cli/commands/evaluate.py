@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from planogram.cli import options, output
+from planogram.cli.reporting import ReportOption, report_to
 
 
 def register(app: typer.Typer) -> None:
@@ -27,14 +28,19 @@ def evaluate(
         Literal["rerank", "layout"] | None,
         typer.Option(help="Which decision to judge, when a table predicts both."),
     ] = None,
+    report: ReportOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Say whether a model would beat what the log shows."""
     from planogram.bundle.model import Model
     from planogram.evaluation import judge
+    from planogram.evaluation.usual_segments import usual_segments
 
     weights, opened = options.parse_reward(reward), judge.open_model(model)
-    remembered = opened.manifest.options if isinstance(opened, Model) else None
-    read = reading.read(log, remembered, outcomes=weights)
+    trained = opened if isinstance(opened, Model) else None
+    read = reading.read(log, trained.manifest.options if trained else None, outcomes=weights)
+    if report and trained and not by:
+        by = usual_segments(trained, read)
     result = judge.evaluate(opened, read, reward=weights, by=by or (), task=task)
+    report_to(report, result, trained, read)
     output.show(result, as_json, *output.describe_evaluation(result))

@@ -12,6 +12,7 @@ from planogram.cli.options import (
     parse_reward,
     reads_log,
 )
+from planogram.cli.reporting import ReportOption, report_to
 
 if TYPE_CHECKING:
     from planogram.cli.output import Block
@@ -26,13 +27,18 @@ def register(app: typer.Typer) -> None:
 
 @reads_log
 def inspect(
-    log: LogArgument, reading: Reading, reward: RewardOption = None, as_json: JsonOption = False
+    log: LogArgument,
+    reading: Reading,
+    reward: RewardOption = None,
+    report: ReportOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Show how a log is read, what it can support, and what looks wrong."""
     from planogram.cli.output import show
     from planogram.logs import inspection
 
     found = inspection.inspect(log, **reading.arguments(parse_reward(reward) or ()))
+    report_to(report, found)
     show(found, as_json, _summary(found), *_tables(found), *_advice(found))
 
 
