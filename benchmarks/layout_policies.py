@@ -1,4 +1,7 @@
-"""Ten policies for any simulated shop: better than its logger, as good, and worse."""
+"""What the layout studies share: their shops, ten policies for any shop, and a cache."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -7,8 +10,23 @@ from planogram.simulation.layout_rules import LAYOUTS
 from planogram.simulation.layout_shop import greedy
 from planogram.simulation.layout_visits import draw
 
+# Methods and intervals were tuned on the other families, with seeds below 100.
+UNTUNED_FAMILIES = ("wear", "nurture", "interaction", "masks", "mixed")
+LOGGERS = ("uniform", "blr", "nearly-deterministic")
+CACHE = Path(__file__).parent / ".cache" / "layouts"
+
+
+def cached(key, measure, *arguments):
+    """Lets a long study resume. Delete CACHE to measure again."""
+    path = CACHE / f"{' '.join(map(str, key))}.json"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(measure(*arguments)))
+    return json.loads(path.read_text())
+
 
 def ten_policies(shop, logger):
+    """Some better than the logger, one as good, and some worse."""
     q, rules, each = shop.optimal_values[0], shop.rules, np.eye(len(LAYOUTS))
     by_place = np.random.default_rng(0).normal(size=(2, 12, len(LAYOUTS)))
     ranked = np.argsort(q[0].reshape(-1, len(LAYOUTS)).mean(0))

@@ -19,7 +19,7 @@ FORBIDDEN = -30.0  # the log odds of a layout that is not allowed
 
 class LoggerDetails(msgspec.Struct, frozen=True):
     log_odds: list[float]  # of each layout, before any state is known
-    least_chance: float  # below it, the log cannot tell a layout from one that is never shown
+    least_chances: list[float]  # each layout was never shown where its chance is lower
     trees: str | None = None  # LightGBM's text; None where the state told nothing
 
 
@@ -41,14 +41,18 @@ class Logger:
 
     def chance_of(self, chances: Array, shown: Array) -> Array:
         """Of each page's `shown` layout, which cannot have been impossible."""
-        least = min(self.details.least_chance, 0.1 / len(chances))
+        least = np.minimum(self._least_chances[shown, 0], 0.1 / len(chances))
         chance: Array = np.maximum(chances[shown, np.arange(len(shown))], least)
         return chance
 
     def has_tried(self, chances: Array) -> Array:
         """[layout, page] whether the log has seen the layout on pages like this one."""
-        tried: Array = chances >= np.minimum(self.details.least_chance, 0.1 * chances.max(0))
+        tried: Array = chances >= np.minimum(self._least_chances, chances.max(0))
         return tried
+
+    @cached_property
+    def _least_chances(self) -> Array:
+        return np.array(self.details.least_chances)[:, None]
 
     @cached_property
     def _trees(self) -> "lightgbm.Booster":

@@ -20,7 +20,7 @@ from planogram.logs.log import Log
 class LayoutDetails(msgspec.Struct, frozen=True):
     space: StateSpace
     scorer: str  # a key of SCORERS
-    has_sessions: bool
+    has_ids: bool
     importances: dict[str, float] = {}  # each feature's share in what tells layouts apart
 
 
@@ -79,9 +79,7 @@ class LayoutPolicy(Model):
 
     def _choose(self, pages: Pages, at: Array, allowed: Array) -> Array:
         details = self.details
-        question = Question(
-            details.space, pages, at, allowed, self.manifest.seed, details.has_sessions
-        )
+        question = Question(details.space, pages, at, allowed, self.manifest.seed, details.has_ids)
         chosen: Array = np.where(allowed, self._score(question), -np.inf).argmax(0)
         return chosen
 

@@ -37,7 +37,7 @@ class Question:
     at: Array
     allowed: Array  # [layout, page]
     seed: int
-    has_sessions: bool  # if not, session ids are made up and may follow the order of rows
+    has_ids: bool  # if not, session ids are made up and may follow the order of rows
 
     @cached_property
     def state(self) -> Array:
@@ -47,9 +47,10 @@ class Question:
         """[layout, page] Gumbel noise that is the same whenever this page is asked about."""
         asked = self.pages.pages[self.at]
         mixed = asked["tokens"].sum(1, dtype="u8") + np.uint64(self.seed % 2**32)
+        mixed += np.nan_to_num(asked["numbers"]).view("u4").sum(1, dtype="u8")
         mixed += np.nan_to_num(asked["time"]).astype("i8").view("u8") << np.uint64(8)
         mixed = _scramble(mixed) + Window.before(self.pages, self.at).page_number.astype("u8")
-        if self.has_sessions:
+        if self.has_ids:
             mixed += asked["session"]
         layouts = np.arange(1, len(self.allowed) + 1, dtype="u8")[:, None]
         bits = _scramble(_scramble(mixed) + layouts * _GOLDEN) >> np.uint64(12)
@@ -65,6 +66,7 @@ class Habit(msgspec.Struct, frozen=True):
 
     logger: LoggerDetails
     temperature: float  # in units of reward. At 0 the logger only rules out what it never tried
+    mixes: bool  # whether pages differ enough to be shared out by luck; if not, the likeliest wins
 
 
 class FactoredScorer:
@@ -83,7 +85,8 @@ class FactoredScorer:
             return scores
         chances = self._logger.chances(question.state, question.allowed)
         if self._habit.temperature:
-            scores = scores + self._habit.temperature * (np.log(chances) + question.luck())
+            luck = question.luck() if self._habit.mixes else 0
+            scores = scores + self._habit.temperature * (np.log(chances) + luck)
         return np.where(self._logger.has_tried(chances), scores, _NEVER)
 
 

@@ -11,8 +11,9 @@ from planogram.features import cells
 from planogram.features.columns import Block
 
 MAX_WIDTH = 400  # beyond it, categories keep fewer values and numbers fewer ramps
-_LEVELS = (64, 24, 8, 3)
-_MIN_COUNT = 3
+_LEVELS = (160, 64, 24, 8, 3)
+_GROUP_WIDTH = 40  # wider columns are split, so that a model can take their commonest values alone
+_MIN_COUNT, _MIN_SHARE = 3, 1e-3
 _RAMPS = 8
 _FEW_VALUES = 25  # a number with no more than these gets a ramp to each, as it may be a code
 _CLIP = 4.0  # standard deviations
@@ -75,12 +76,17 @@ class Context(msgspec.Struct, frozen=True, dict=True):
         """Runs of encoded columns that belong together: the log's name for each, and its width."""
         names = self.block.names("numbers") + list(_CLOCK if self.clock else ())
         ramped = np.bincount([index for index, _, _ in self.ramps], minlength=len(names)).tolist()
-        return [
+        runs = [
             *((name, 1) for name in names),
             *((column.name, column.width) for column, _ in self.block.spans["vectors"]),
             *((names[index], 1) for index in self.gappy),
             *zip(self.block.names("tokens"), map(len, self.values), strict=True),
             *zip(names, ramped, strict=True),
+        ]
+        return [
+            (name, min(width - start, _GROUP_WIDTH))
+            for name, width in runs
+            for start in range(0, width, _GROUP_WIDTH)
         ]
 
     @property
@@ -128,6 +134,6 @@ def _ramps(values: Array, levels: int) -> list[tuple[float, float]]:
 
 def _commonest(tokens: Array) -> list[int]:
     hashes, counts = np.unique(tokens[tokens != cells.MISSING], return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    commonest: list[int] = hashes[order[counts[order] >= _MIN_COUNT]][: _LEVELS[0]].tolist()
+    order, least = np.argsort(-counts, kind="stable"), max(_MIN_COUNT, _MIN_SHARE * len(tokens))
+    commonest: list[int] = hashes[order[counts[order] >= least]][: _LEVELS[0]].tolist()
     return commonest

@@ -104,7 +104,7 @@ class StateSpace(msgspec.Struct, frozen=True, dict=True):
 
         for name, width in self.context.groups:
             add(name, width)
-        if (numbers := len(self.context.block.names("numbers"))) > 4:
+        if (numbers := len(self.context.block.names("numbers"))) in range(5, 81):
             groups.append(Group("all numbers", np.arange(2, 2 + numbers)))  # for many weak effects
         add("page number", 1)
         add("pages in earlier sessions", 1)

@@ -52,17 +52,12 @@ def fit_auto(steps: Steps, settings: AutoSettings, run: Run) -> Fitted:
 
     gain = Lift(steps, valuation, (choice == steps.layout) / propensity).whole()
     temperature = settings.caution * _temperature(gain, steps)
-    run.record(
-        "caution",
-        gain=gain.estimate / steps.n_sessions,
-        temperature=temperature,
-        z=gain.estimate / gain.variance**0.5,
-        unit=gain.variance**0.5 / len(steps),
-    )
+    run.record("caution", gain=gain.estimate / steps.n_sessions, temperature=temperature)
     if temperature:
         note("The log is too thin to be sure of a gain, so the policy stays near what the log did.")
     if temperature or (tried != steps.allowed).mean() > 1e-3:
-        files[HABIT] = msgspec.json.encode(Habit(logger.details, temperature))
+        mixes = steps.has_ids or steps.log.has("timestamp") or bool(steps.space.context.ramps)
+        files[HABIT] = msgspec.json.encode(Habit(logger.details, temperature, mixes))
     return Fitted("factored", files, _importances(heads, steps))
 
 

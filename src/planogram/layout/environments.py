@@ -9,10 +9,9 @@ import gymnasium
 import numpy as np
 
 from planogram.arrays import Array
-from planogram.evaluation.layout.steps import read_steps, require_layouts
-from planogram.logs.disguise import usable_features
+from planogram.layout.train import training_steps
 from planogram.logs.reading import LogSource, as_log
-from planogram.logs.rewards import Reward, resolve_reward, reward_weights
+from planogram.logs.rewards import Reward, reward_weights
 from planogram.simulation.layout_rules import LAYOUTS
 from planogram.simulation.layout_shop import LayoutShop
 from planogram.simulation.layout_visits import Visits
@@ -30,10 +29,7 @@ class ReplayEnv(gymnasium.Env[Array, int]):
     """
 
     def __init__(self, log: LogSource, reward: Reward = None) -> None:
-        read = as_log(log, outcomes=reward_weights(reward))
-        require_layouts(read)
-        weights = resolve_reward(read, reward)
-        self._steps = read_steps(read, usable_features(read, weights), weights)
+        self._steps = training_steps(as_log(log, outcomes=reward_weights(reward)), reward)
         self._states = self._steps.paper_state()
         self._starts = np.flatnonzero(self._steps.is_first)
         self.layouts = self._steps.space.layouts

@@ -65,20 +65,30 @@ def train_layout(
         note("A layout policy is fitted afresh; the warm start lends only its columns and reward.")
         log, reward = earlier.read(log), reward or earlier.reward
     read = as_log(log, outcomes=reward_weights(reward))
-    require_layouts(read)
-    weights = resolve_reward(read, reward)
-    steps, run = read_steps(read, usable_features(read, weights), weights), Run(seed, callback)
-    if steps.sample_note:
-        note(steps.sample_note)
-    job = [method, chosen, weights, int(marks(steps.pages).sum()), float(np.nansum(steps.reward))]
+    steps, run = training_steps(read, reward), Run(seed, callback)
+    job = [method, chosen, int(marks(steps.pages).sum()), float(np.nansum(steps.reward))]
     with run.resumable(checkpoints, job):
         return fit_layout(read, steps, method, chosen, run)
+
+
+def training_steps(log: Log, reward: Reward) -> Steps:
+    require_layouts(log)
+    weights = resolve_reward(log, reward)
+    steps = read_steps(log, usable_features(log, weights), weights)
+    if not np.nan_to_num(steps.reward).any():
+        raise InputError(
+            "No page with a layout has a reward, so there is nothing to learn. Check the join "
+            "that adds layouts to the log."
+        )
+    if steps.sample_note:
+        note(steps.sample_note)
+    return steps
 
 
 def fit_layout(log: Log, steps: Steps, method: str, settings: Settings, run: Run) -> LayoutPolicy:
     """Fit one method on a log that is already read."""
     fitted = find_method(method).fit(steps, settings, run)
-    details = LayoutDetails(steps.space, fitted.scorer, log.has("session_id"), fitted.importances)
+    details = LayoutDetails(steps.space, fitted.scorer, steps.has_ids, fitted.importances)
     manifest = Manifest(
         task="layout",
         method=method,

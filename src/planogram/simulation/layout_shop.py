@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,18 @@ from planogram.arrays import Array
 from planogram.errors import InputError
 from planogram.settings import choose
 from planogram.simulation.layout_rules import LAYOUTS, draw_rules
-from planogram.simulation.layout_visits import Visits, draw
+from planogram.simulation.layout_visits import CATEGORIES, Visits, draw
 
 Policy = Callable[[Visits], Array]  # the chance of each layout, [shopper, layout]
 
 # The share of pages on which each logger picks at random, and not its linear ranker's favourite.
 LOGGERS = {"uniform": 1.0, "blr": 0.3, "nearly-deterministic": 0.05}
 _PILOT_SESSIONS = 4_000
+
+
+class Truth(NamedTuple):
+    per_session: float
+    per_request: float
 
 
 class Predictor(Protocol):
@@ -71,22 +76,30 @@ class LayoutShop:
         return float(self.optimal_values[1][0, ..., 0, 0].mean())
 
     def value(self, policy: str | Policy, sessions: int = 4_000) -> float:
-        """A policy's true revenue a session: the optimum, less what each of its choices gives up.
+        """A policy's true revenue a session."""
+        return self.truth(policy, sessions).per_session
+
+    def truth(
+        self, policy: str | Policy, sessions: int = 4_000, device: str | None = None
+    ) -> Truth:
+        """What a policy earns: the optimum, less what each of its choices gives up.
 
         Only the states are sampled. Purchases and leaving enter by their expected values, so
-        4,000 sessions put the shortfall within about 2%.
+        4,000 sessions put the shortfall within about 2% of itself.
         """
         policy = self.logger(policy) if isinstance(policy, str) else policy
         visits, rng = self.visits(sessions, seed=2**31), np.random.default_rng(self._seed)
-        present, shortfall = np.ones(sessions), 0.0
+        devices = np.array([device in (None, name) for name in CATEGORIES["device"]])
+        value, pages = self.optimal_values[1][0, devices, ..., 0, 0].mean(), 0.0
+        present = devices[visits["device"]] / devices[visits["device"]].sum()
         while len(visits):
             q, chances = visits.look_up(self.optimal_values[0]), policy(visits)
             best = np.where(visits.allowed, q, -np.inf).max(1)
-            shortfall += present @ (best - (chances * q).sum(1)) / sessions
+            value, pages = value - present @ (best - (chances * q).sum(1)), pages + present.sum()
             layout = draw(chances, rng)
             visits.show(layout, chances[np.arange(sessions), layout], nobody_leaves=True)
             present = present * visits.staying
-        return self.optimum - float(shortfall)
+        return Truth(float(value), float(value / pages))
 
     def regret(self, policy: Policy, logger: str, sessions: int = 4_000) -> float:
         """0 at the optimum and 1 at the logger."""
@@ -104,18 +117,6 @@ class LayoutShop:
         prior = 300 * np.eye(context.shape[1])
         parts = [(context[layout == n], revenue[layout == n]) for n in range(len(LAYOUTS))]
         return np.stack([np.linalg.solve(x.T @ x + prior, x.T @ y) for x, y in parts], axis=1)
-
-
-def simulate_layouts(
-    sessions: int = 50_000,
-    *,
-    family: str = "fatigue",
-    logger: str = "uniform",
-    seed: int = 0,
-    shop_seed: int = 0,
-) -> pa.Table:
-    """A layout log. `family` and `shop_seed` draw the shop, and `seed` its shoppers."""
-    return LayoutShop(family, shop_seed).log(sessions, logger, seed)
 
 
 def uniform(visits: Visits) -> Array:

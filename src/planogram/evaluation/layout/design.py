@@ -16,6 +16,7 @@ MAX_DEGREE = 3
 MAX_TERM_WIDTH = 80
 MAX_LAYOUT_WEIGHTS = 1024  # of one term, over all layouts
 _ALL_PAIRS_WIDTH = 320  # in wider states, a product needs one factor that matters by itself
+_NARROW = 12  # columns; two wider groups would make too wide a term
 _BLOCK_PAGES = 4096
 _LEAST_SCORE = {1: 0.5, 2: 3.5, 3: 4.5}  # by degree, in standard deviations
 
@@ -84,8 +85,9 @@ class Inputs:
         This is a score test that ignores how columns are correlated, so it only nominates.
         """
         parents = [term for term in terms if len(term) < MAX_DEGREE]
-        if all_pairs and self.columns.shape[1] <= _ALL_PAIRS_WIDTH:
-            parents = sorted({*parents, *((group,) for group in range(len(self.offsets) - 1))})
+        narrow = np.flatnonzero(np.diff(self.offsets) <= _NARROW)
+        if all_pairs and np.diff(self.offsets)[narrow].sum() <= _ALL_PAIRS_WIDTH:
+            parents = sorted({*parents, *((int(group),) for group in narrow)})
         factors, sizes = self.factors(parents), np.array([self.width(term) for term in parents])
         # The model's variance alone is fooled by one rare event, and the observed one by none.
         spread = ((weight + score**2) / 2).astype(np.float32)

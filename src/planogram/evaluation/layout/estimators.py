@@ -81,6 +81,18 @@ class Sessions:
         ratio_before = np.where(self.step == 0, 1, np.roll(self.ratio, 1))
         return self._mean(ratio_before * v + self.ratio * (reward - q))
 
+    def tabular_fitted_q(self, reward: Array, state: Array) -> Interval:
+        """Converged FQE where states are few, numbered from 0, and each has a weighted page.
+
+        The interval counts only how first states vary. `Valuation` does FQE for real states.
+        """
+        share = self.weight / np.bincount(state, self.weight)[state]
+        moved = np.flatnonzero(self.step[1:] > 0)
+        system = np.eye(state.max() + 1)
+        np.subtract.at(system, (state[moved], state[moved + 1]), self.discount * share[moved])
+        values = np.linalg.solve(system, np.bincount(state, share * reward))
+        return direct(values[state[self._starts]], self._session_clusters)
+
     @cached_property
     def step(self) -> Array:
         step: Array = np.arange(len(self.session)) - run_starts(changes(self.session))

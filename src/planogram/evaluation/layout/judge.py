@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from planogram.arrays import Array
 from planogram.bundle.layout_policy import LayoutPolicy
 from planogram.bundle.layout_polynomial import action_values, rewards
 from planogram.evaluation.intervals import mean_interval
@@ -44,18 +45,26 @@ def judge_layouts(
     importances = policy.details.importances
     charted = [name for name in importances if name in kinds][:_CHARTED_FEATURES]
     steps = read_steps(log, kinds, reward, [*by, *charted])
-    trained = np.bincount(steps.session, policy.trained_on(steps.pages)[steps.at]) > 0
-    if trained.all():
+    unseen = unseen_steps(policy, steps)
+    if not unseen.any():
         reason = (
             "The model was trained on these very sessions, so any gain here could be memory. "
             "Judge it on later ones, or on the test part of a split."
         )
         return LayoutJudge(steps).unclear(reason)
-    steps = steps.only(~trained[steps.session])
+    trained = np.count_nonzero(steps.is_first & ~unseen)
+    steps = steps.only(unseen)
     result = LayoutJudge(steps).judge(choices_of(policy, steps), by, charted)
-    if trained.any():
-        result.caveats.append(f"Left out {trained.sum():,} sessions that the model was trained on.")
+    if trained:
+        result.caveats.append(f"Left out {trained:,} sessions that the model was trained on.")
     return replace(result, importances=importances)
+
+
+def unseen_steps(policy: LayoutPolicy, steps: Steps) -> Array:
+    """Those of sessions with no page that the policy was trained on."""
+    trained = np.bincount(steps.session, policy.trained_on(steps.pages)[steps.at])
+    unseen: Array = trained[steps.session] == 0
+    return unseen
 
 
 def choices_of(policy: LayoutPolicy, steps: Steps) -> pa.Array:
@@ -105,7 +114,7 @@ class LayoutJudge:
             estimators=_estimates(steps, overlap, valuation, lift),
             support=overlap.support,
             choices=choices,
-            caveats=self._caveats(),
+            caveats=self.caveats(),
         )
         if overlap.matched.all():
             reason = "The policy makes the same choice as the log on every page."
@@ -134,7 +143,7 @@ class LayoutJudge:
             sessions=steps.n_sessions,
         )
 
-    def _caveats(self) -> list[str]:
+    def caveats(self) -> list[str]:
         steps, unknown = self.steps, np.isnan(self.steps.reward).sum()
         caveats = {
             "Propensities were estimated from the log. The result holds only if the log has every "

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from planogram.arrays import Array
 from planogram.bundle.layout_logger import Logger, LoggerDetails, logger_features
@@ -12,7 +12,7 @@ from planogram.threads import usable_cores
 
 _MAX_CELLS = 240_000  # pages times layouts: the cost of one round
 _LEAST_PAGES = 200
-_EXPECTED_PAGES = 20  # fewer than these may as well be none
+_STRAYS = 2  # showings of a layout that may be faults of the log
 _ROUNDS = 60
 _CHUNK = 16_384
 
@@ -23,12 +23,10 @@ def fit_logger(steps: Steps, usable: Array | None = None) -> Logger:
     shown = np.bincount(steps.layout[at], minlength=len(steps.allowed)) + 0.5
     offered = (steps.allowed[:, at] / steps.allowed[:, at].sum(0)).sum(1) + 0.5
     at = np.sort(np.random.default_rng(0).permutation(at)[: max(_MAX_CELLS // len(shown), 10_000)])
-    base = Logger(
-        LoggerDetails(np.log(shown / offered).tolist(), _EXPECTED_PAGES / max(len(at), 1))
-    )
-    if len(at) < _LEAST_PAGES:
-        return base
-    return Logger(msgspec.structs.replace(base.details, trees=_boost(steps, at, base)))
+    logger = Logger(LoggerDetails(np.log(shown / offered).tolist(), []))
+    if len(at) >= _LEAST_PAGES:
+        logger = Logger(replace(logger.details, trees=_boost(steps, at, logger)))
+    return Logger(replace(logger.details, least_chances=_least_chances(logger, steps, at)))
 
 
 def cross_fitted_chances(steps: Steps, folds: int) -> tuple[Array, Array]:
@@ -47,6 +45,17 @@ def logger_chances(logger: Logger, steps: Steps, at: Array) -> Iterator[tuple[Ar
     """Some of the steps at `at`, with the [layout, step] chances there."""
     for part in np.array_split(at, len(at) // _CHUNK + 1):
         yield part, logger.chances(steps.state[:, part], steps.allowed[:, part])
+
+
+def _least_chances(logger: Logger, steps: Steps, at: Array) -> list[float]:
+    """For each layout, half the lowest estimated chance at which it was shown.
+
+    Boosting never drives a chance to 0, so "never shown" has to be read from the data.
+    """
+    parts = logger_chances(logger, steps, at)
+    chance = np.concatenate([c[steps.layout[part], np.arange(len(part))] for part, c in parts])
+    by_layout = (np.sort(chance[steps.layout[at] == n]) for n in range(len(steps.allowed)))
+    return [float(seen[_STRAYS] / 2) if len(seen) > _STRAYS else 1.0 for seen in by_layout]
 
 
 def _boost(steps: Steps, at: Array, base: Logger) -> str | None:
@@ -77,7 +86,7 @@ def _boost(steps: Steps, at: Array, base: Logger) -> str | None:
         training,
         _ROUNDS,
         valid_sets=[dataset(at[checks], training)],
-        callbacks=[lightgbm.early_stopping(2, verbose=False, min_delta=2e-3)],
+        callbacks=[lightgbm.early_stopping(2, verbose=False, min_delta=1e-3)],
     )
     chances = base.chances(steps.state[:, :0], steps.allowed[:, at[checks]])
     untrained = -np.log(chances[steps.layout[at[checks]], np.arange(checks.sum())]).mean()

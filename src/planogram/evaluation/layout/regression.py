@@ -16,6 +16,7 @@ from planogram.evaluation.layout.design import Design, Inputs, Term
 from planogram.evaluation.layout.shrinkage import OWN, SHARED, Posterior, Prior
 
 MAX_COLUMNS = 220
+_MAX_GRAM = 1_000_000  # layouts times columns squared
 _NEW_COLUMNS = 100  # nominated in one round
 _PRICES = np.array([0.0, 1.0, 4.0, 6.0])  # by degree: there are many more products to be lucky
 # Prior standard deviations, on the scale of the link.
@@ -37,7 +38,11 @@ class Pull:
 class Regression:
     """Logistic, gamma (with the log link) or normal regression of `target` on `inputs`."""
 
-    def __init__(self, inputs: Inputs, target: Array, link: Link) -> None:
+    def __init__(
+        self, inputs: Inputs, target: Array, link: Link, emphasis: Array | None = None
+    ) -> None:
+        """`emphasis` weighs the pages."""
+        self._emphasis = emphasis
         self.link, self.target, self._inputs = link, target, inputs
         mean = (target.sum() + 0.5) / (len(target) + 1) if link == "logit" else target.mean()
         self._origin = float(
@@ -51,9 +56,10 @@ class Regression:
 
     def grow(self, rounds: int, *, all_pairs: bool = False) -> "Regression":
         """Try more terms. `all_pairs` also looks for products whose factors do nothing alone."""
+        most = min(MAX_COLUMNS, int((_MAX_GRAM / self._inputs.layouts) ** 0.5))
         for number in range(rounds if np.ptp(self.target) else 0):
-            before, (score, weight) = self.terms, self._score_and_weight()
-            room, new = min(_NEW_COLUMNS, MAX_COLUMNS - self._weights.shape[1]), []
+            before, (score, weight) = self.terms, self.score_and_weight()
+            room, new = min(_NEW_COLUMNS, most - self._weights.shape[1]), []
             wide = all_pairs and number == 1
             for term in self._inputs.promising(before, score, weight, all_pairs=wide):
                 if self._inputs.width(term) <= room:
@@ -82,7 +88,7 @@ class Regression:
 
     def predict_out_of_fold(self, design: Design, fold: Array, fitted_fold: Array) -> Array:
         """Predict each page with weights refitted without its fold, by one Newton step."""
-        predictions, (score, weight) = np.empty(len(fold)), self._score_and_weight()
+        predictions, (score, weight) = np.empty(len(fold)), self.score_and_weight()
         for number in np.unique(fold):
             left_out = fitted_fold == number
             gram = self._posterior.gram - self._design.gram(weight * left_out)
@@ -117,6 +123,17 @@ class Regression:
         np.add.at(weights, (layout, place.ravel()), self._weights.ravel())
         weights[:, 0] += self._origin
         return Polynomial(factors, weights, self._limits.astype(np.float32), self.link)
+
+    def score_and_weight(self) -> tuple[Array, Array]:
+        """Each page's log-likelihood: its derivative by the linear predictor, and its curvature."""
+        residual = self.target - self.fitted
+        if self.link != "logit":
+            scale = self.fitted if self.link == "log" else self._unit
+            # One imagined page of unit spread keeps a handful of targets from seeming exact.
+            spread = (np.sum((residual / scale) ** 2) + 1) / (len(residual) + 1)
+            self._dispersion = max(spread, _LEAST_DISPERSION) * self._unit**2
+        precision = self._precision(self.fitted)
+        return residual * precision, self._slope(self.fitted) * precision
 
     def _use(self, terms: list[Term], variances: Array) -> None:
         widths = np.array([self._inputs.width(term) for term in terms])
@@ -160,8 +177,8 @@ class Regression:
 
     def _quadratic(self) -> tuple[Array, Array]:
         """The log-likelihood near the current weights: its curvature, and its gradient at 0."""
-        score, weight = self._score_and_weight()
-        is_even = self.link != "logit"
+        score, weight = self.score_and_weight()
+        is_even = self.link != "logit" and self._emphasis is None
         gram = self._design.plain_gram * weight[0] if is_even else self._design.gram(weight)
         gram *= 1 + 1e-5 * np.eye(gram.shape[1])  # float32 sums can make it slightly indefinite
         return gram, self._pull(gram, score)
@@ -170,23 +187,14 @@ class Regression:
         pull: Array = self._design.total(score) + (gram @ self._weights[..., None])[..., 0]
         return pull
 
-    def _score_and_weight(self) -> tuple[Array, Array]:
-        residual = self.target - self.fitted
-        if self.link != "logit":
-            scale = self.fitted if self.link == "log" else self._unit
-            # One imagined page of unit spread keeps a handful of targets from seeming exact.
-            spread = (np.sum((residual / scale) ** 2) + 1) / (len(residual) + 1)
-            self._dispersion = max(spread, _LEAST_DISPERSION) * self._unit**2
-        precision = self._precision(self.fitted)
-        return residual * precision, self._slope(self.fitted) * precision
-
     def _slope(self, mean: Array) -> Array:
         if self.link == "identity":
             return np.ones(len(mean))
         return mean * (1 - mean) if self.link == "logit" else mean
 
     def _precision(self, mean: Array) -> Array | float:
-        """The slope over the variance."""
+        """The slope over the variance, times the emphasis."""
+        emphasis = 1.0 if self._emphasis is None else self._emphasis
         if self.link == "logit":
-            return 1.0
-        return 1 / (self._dispersion * (mean if self.link == "log" else 1.0))
+            return emphasis
+        return emphasis / (self._dispersion * (mean if self.link == "log" else 1.0))

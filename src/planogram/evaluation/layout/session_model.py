@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtrc
 
 from planogram.arrays import Array
 from planogram.bundle.layout_polynomial import Link, action_values, rewards
@@ -18,8 +19,11 @@ from planogram.evaluation.layout.steps import Steps
 
 FOLDS = 5
 _ROUNDS = 4  # of the search for terms
-_MAX_SWEEPS = 40
-_TOLERANCE = 1e-3
+_CHANCE = 1e-4
+_MOST_EMPHASIS = 30.0
+_MAX_SWEEPS = 200
+_TOLERANCE = 4e-3  # of the whole session's value
+_WILD = 40  # times the logged pages
 
 
 @dataclass(frozen=True)
@@ -36,15 +40,37 @@ class SessionModel:
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
         known, reward = ~np.isnan(steps.reward), np.nan_to_num(steps.reward)
-        self.heads = {}
-        for name, rows, target, link in (
-            ("earns", known, reward != 0, "logit"),
-            ("amount", reward != 0, reward, "log" if (reward >= 0).all() else "identity"),
-            ("stays", ~steps.is_open, steps.goes_on, "logit"),
-        ):
-            if name != "stays" or steps.goes_on.any():
-                regression = Regression(steps.inputs.where(rows), target[rows].astype(float), link)
-                self.heads[name] = Head(regression.grow(_ROUNDS, all_pairs=True), rows)
+        amounts: Link = "log" if (reward >= 0).all() else "identity"
+        self.heads = {
+            "earns": _fit_head(steps, known, reward != 0, "logit"),
+            "amount": _fit_head(steps, reward != 0, reward, amounts),
+        }
+        if steps.goes_on.any():
+            self.heads["stays"] = _fit_head(steps, ~steps.is_open, steps.goes_on, "logit")
+
+
+def _fit_head(steps: Steps, rows: Array, target: Array, link: Link) -> Head:
+    """Pages count equally, unless the logger knew something that the log does not show.
+
+    Then the propensities predict what the model missed, and weighing by them undoes the bias.
+    """
+    inputs, target = steps.inputs.where(rows), target[rows].astype(float)
+    regression = Regression(inputs, target, link).grow(_ROUNDS, all_pairs=True)
+    layout, propensity = steps.layout[rows], steps.propensity[rows]
+    if not np.isnan(propensity).any() and _is_confounded(regression, layout, propensity):
+        emphasis = (np.bincount(layout)[layout] / len(layout) / propensity).clip(max=_MOST_EMPHASIS)
+        emphasis *= emphasis.sum() / (emphasis @ emphasis)  # so that they sum to their worth
+        regression = Regression(inputs, target, link, emphasis).grow(_ROUNDS, all_pairs=True)
+    return Head(regression, rows)
+
+
+def _is_confounded(regression: Regression, layout: Array, propensity: Array) -> bool:
+    score, weight = regression.score_and_weight()
+    odd = np.log(propensity)
+    odd -= np.bincount(layout, odd)[layout] / np.bincount(layout)[layout]
+    variance = np.bincount(layout, odd**2 * (weight + score**2) / 2) + 1e-6
+    surprise = (np.bincount(layout, odd * score) ** 2 / variance).sum()
+    return bool(chdtrc(len(variance), surprise) < _CHANCE)
 
 
 class Valuation:
@@ -101,8 +127,8 @@ class Valuation:
                 occupancy[np.roll(future.steps, 1)] += pull.by_target
                 size = np.abs(occupancy).sum()
                 # Far from the data it can grow without end; by then the interval says enough.
-                is_wild = size > _MAX_SWEEPS * start.sum() * len(start) / self._steps.n_sessions
-                if is_wild or np.abs(occupancy - before).sum() < _TOLERANCE * size:
+                is_wild = size > _WILD * start.sum() * len(start) / self._steps.n_sessions
+                if is_wild or np.abs(occupancy - before).sum() < self._tolerance * size:
                     break
         return occupancy
 
@@ -131,6 +157,7 @@ class Valuation:
     def _fit_future(self, chosen: Inputs, head: Head, rounds: int) -> None:
         self.heads["future"], future = head, head.regression
         self._sweeps = min(2 * int(self._steps.number.max()) + 4, _MAX_SWEEPS)
+        self._tolerance = _TOLERANCE * self._steps.n_sessions / len(self._steps)
         for _ in range(rounds):
             design = self._designs["future"] = future.grow(1).design(chosen)
             self._sweep(future, design, np.roll(head.steps, 1))
@@ -138,7 +165,10 @@ class Valuation:
     def _sweep(self, future: Regression, design: Design, following: Array) -> None:
         for _ in range(self._sweeps):
             before, self.chosen["future"] = self.chosen["future"], future.predict(design)
-            if np.abs(self.chosen["future"] - before).sum() < _TOLERANCE * np.abs(before).sum():
+            if (
+                np.abs(self.chosen["future"] - before).sum()
+                < self._tolerance * np.abs(before).sum()
+            ):
                 return
             future.follow(self.values[following])
         self.chosen["future"] = future.predict(design)

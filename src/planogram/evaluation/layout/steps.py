@@ -54,6 +54,10 @@ class Steps:
         return replace(self, table=self.table.filter(kept), **parts)
 
     @property
+    def has_ids(self) -> bool:
+        return self.log.has("session_id") or self.log.has("page_id")
+
+    @property
     def n_sessions(self) -> int:
         return int(self.session[-1]) + 1
 
@@ -141,7 +145,7 @@ def require_layouts(log: Log) -> None:
 
 def _sample(log: Log, kinds: dict[str, Kind]) -> Log:
     """All of `log`, or as many whole users as fit in memory."""
-    width = 150 + min(20 * len(kinds), 400 + len(kinds)) + 2 * len(log.layouts)
+    width = 150 + min(20 * len(kinds), 400 + len(kinds)) + 8 * len(log.layouts)
     pages = min(MAX_PAGES, _MAX_CELLS // width)
     return log if log.n_pages <= pages else log.sample(pages * log.n_rows // log.n_pages)
 
