@@ -25,7 +25,7 @@ def fit_scorer(trainer: Trainer, name: str, model: nn.Module, loss: Loss) -> Fit
 
 
 def start_at_base_rate(output: nn.Linear, task: Task) -> None:
-    """Set a click logit's bias. Else the hidden layers spend themselves on finding the base rate."""
+    """Set a click logit's bias. Else the hidden layers are spent on finding the base rate."""
     labels = task.data.shards[0].labels
     rate = (labels.engaged.sum() + 1) / (task.attention(labels.slot[labels.known]).sum() + 2)
     output.bias.data.fill_(logit(min(rate, 0.9)))
