@@ -54,6 +54,10 @@ def test_ids_that_pandas_made_floats_are_whole_again(contents, tmp_path):
     for source in (frame, tmp_path / "log.csv"):
         assert set(contents(source).user_id.dropna()) == {"7", "12"}
         assert read_log(source).layouts == ("0", "2")
+    assert list(contents(frame.assign(allowed_layouts=[[0.0, 2.0]] * 3)).allowed_layouts[0]) == [
+        "0",
+        "2",
+    ]
     with pytest.raises(InputError, match="digits are lost"):
         read_log(frame.assign(user_id=2.0**60))
 
@@ -76,6 +80,11 @@ def test_names_are_data(layouts, contents):
         assert list(read[renamed]) == list(frame[name])
     assert list(read.basket) == list(layouts.basket)
     assert read_log(frame).to_arrow().column_names == list(frame)
+
+
+def test_hundreds_of_features_are_read(contents):
+    frame = pd.DataFrame({f"x{n}": [n, 0.5] for n in range(400)})
+    assert contents(frame).x399.tolist() == [399, 0.5]
 
 
 def test_a_mapped_role_displaces_the_column_of_its_name(layouts):

@@ -24,6 +24,11 @@ def zoned(frame):
     return frame.assign(timestamp=local.dt.strftime("%Y-%m-%d %H:%M:%S %z"))
 
 
+def zoned_by_name(frame):
+    local = frame.timestamp - pd.Timedelta("7h")
+    return frame.assign(timestamp=local.dt.strftime("%Y-%m-%d %H:%M:%S America/Los_Angeles"))
+
+
 def numbers(form):
     def convert(frame):
         name = "price" if "price" in frame else "basket"
@@ -45,6 +50,8 @@ WAYS = {
     "all quoted": (unchanged, {"quoting": 1, "na_rep": "n/a"}, unchanged),
     "with the index": (unchanged, {"index": True}, unchanged),
     "title": (unchanged, {}, lambda text: "Export,2024-03-20,,\n\n" + text),
+    "title as wide as the table": (unchanged, {}, lambda text: "a,b,c,d,e,f,g,h,i,j\n" + text),
+    "zone named": (zoned_by_name, {}, unchanged),
     "blank rows": (unchanged, {}, lambda text: text.replace("\n", "\n\n  \n", 3) + ",,,\n"),
     "joined files": (unchanged, {}, lambda text: text + text.partition("\n")[0] + "\n"),
     "header as words": (
@@ -148,6 +155,7 @@ def test_an_ambiguous_file_asks_and_takes_the_answer(
         ("log.csv", "layout,timestamp\na,soon\n", "'soon' where a time"),
         ("log.csv", "session_id,layout\n1.23457E+15,a\n", "digits are lost"),
         ("log.jsonl", '{"layout": "a"}\n{"layout"\n', "Cannot read"),
+        ("log.csv", "layout,timestamp\na,1.70001E+12\n", "were rounded"),
         ("log.parquet", "layout\na\n", "Cannot read"),
         ("log.xlsx", "PK", "Save it as CSV"),
     ],

@@ -25,6 +25,11 @@ _TEXT_NAME = re.compile(r"(query|title|description|keywords?|headline|text|searc
 _EXACT_FLOATS = {"FLOAT": 2**24, "DOUBLE": 2**53}
 
 
+def without_points(names: str) -> str:
+    """SQL for a list of names in which 7.0 is 7 again."""
+    return rf"list_transform({names}, lambda name: regexp_replace(name, '\.0$', ''))"
+
+
 class Cells:
     """Reads the columns of one source."""
 
@@ -42,12 +47,18 @@ class Cells:
             filled = f"{field}::VARCHAR <> ''"
         elif self._type(header) in _EXACT_FLOATS:
             filled = f"NOT isnan({field})"
-        query = f"SELECT 1 FROM {self.source.relation} WHERE {filled} LIMIT 1"
-        return not self.source.database.rows(query)
+        return not self.source.any(field, filled)
 
     def is_nested(self, header: str) -> bool:
         """Whether a column is of no kind that a model can read."""
         return bool(_NESTED.match(self._type(header)))
+
+    def may_not_be(self, header: str, kind: Kind) -> bool:
+        """Whether the column's type leaves room for cells that are not of that kind."""
+        sql_type = self._type(header)
+        if kind == "number":
+            return not (_FLOATS.fullmatch(sql_type) or _INTEGERS.fullmatch(sql_type))
+        return self.is_text(header) or (kind == "date" and self._is_list(header))
 
     def kind(self, header: str) -> Kind:
         """The kind that a column looks like."""
@@ -77,8 +88,12 @@ class Cells:
     def number(self, header: str) -> str:
         field = self.source.fields[header]
         if self.is_text(header):
-            unit = self._style(header).unit
-            return numbers.number_sql(f"{field}::VARCHAR", self._decimal(header), unit)
+            text, decimal = f"{field}::VARCHAR", self._decimal(header)
+            plain = f"try_cast({text} AS DOUBLE)"
+            odd = f"{text} <> '' AND isfinite({plain}) IS NOT TRUE"
+            if decimal == "." and not self.source.any(field, odd):
+                return plain
+            return numbers.number_sql(text, decimal, self._style(header).unit)
         value = f"try_cast({field} AS DOUBLE)"
         may_be_nan = self._type(header) in _EXACT_FLOATS
         return f"nullif({value}, 'nan'::DOUBLE)" if may_be_nan else value
@@ -125,6 +140,11 @@ class Cells:
             zoned = "TZ" in sql_type or "ZONE" in sql_type  # a plain cast would go through ICU
             return f"make_timestamp(epoch_us({field}::TIMESTAMP{'TZ' * zoned}))"
         some = self._some(header)
+        if some and all(map(times.is_rounded, some)):
+            raise InputError(
+                f"{self.source.label}: the times in column {header!r} were rounded as numbers, "
+                f"such as {some[0]}. Export that column as text, or with all its digits."
+            )
         if some and times.are_compact(some) and times.are_compact(self._sample(header)):
             return times.compact_sql(f"{field}::VARCHAR")
         if self._holds_serials(header, may_be_clock):
@@ -139,6 +159,12 @@ class Cells:
     def entries(self, header: str, typed: bool = False) -> str:
         """A list from a list column, a JSON array, Python's or NumPy's printing, or `a|b`."""
         field = self.source.fields[header]
+        if (
+            self._is_list(header)
+            and _FLOATS.fullmatch(self._type(header).partition("[")[0])
+            and not typed
+        ):
+            return without_points(f"{field}::VARCHAR[]")
         if self._is_list(header):
             return field if typed else f"{field}::VARCHAR[]"
         text = f"nullif({self.label(header)}, '')"

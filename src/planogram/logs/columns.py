@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from planogram.errors import InputError
-from planogram.logs.cells import Cells
+from planogram.logs.cells import Cells, without_points
 from planogram.logs.database import literals
 from planogram.logs.names import alternatives, find, folded, listing
 from planogram.logs.numbers import MISSING_WORDS
@@ -20,7 +20,7 @@ _ROLE_KINDS: dict[str, Kind] = {
     **dict.fromkeys(("layout", "variant"), "category"),
     **dict.fromkeys(("position", "initial_position", "initial_score", "propensity"), "number"),
     **dict.fromkeys(("shown", "randomized"), "number"),
-    **dict.fromkeys(("timestamp", "shown_at"), "date"),
+    **dict.fromkeys(("timestamp", "hidden_at"), "date"),
     "allowed_layouts": "list",
 }
 _ARRIVAL_KINDS: dict[str, Kind] = {"_at": "date", "_first": "number", "_pending": "number"}
@@ -164,7 +164,7 @@ def _roles(cells: Cells, headers: dict[str, str]) -> Iterator[Column]:
             nobody = f"strlen({sql}) < 10 AND list_contains({_NOBODY}, lower({sql}))"
             sql = f"CASE WHEN NOT ({nobody}) THEN {sql} END"
         if role == "allowed_layouts" and cells.has_whole_floats(headers.get("layout", header)):
-            sql = rf"list_transform({sql}, lambda name: regexp_replace(name, '\.0$', ''))"
+            sql = without_points(sql)
         yield Column(role, header, "role", kind, sql, role)
 
 

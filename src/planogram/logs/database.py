@@ -37,6 +37,8 @@ class Database:
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
                 "enable_external_file_cache": False,
+                # With a few hundred computed columns, these take minutes to plan a query.
+                "disabled_optimizers": "projection_placement,common_subexpressions",
             },
         )
         self.close = weakref.finalize(self, _discard, self.connection, scratch)

@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from planogram.errors import InputError
 from planogram.logs.database import Database, literal, literals
+from planogram.logs.names import folded
+from planogram.logs.options import ROLES, STANDARD_OUTCOMES
 from planogram.progress import note
 
 # Text that a spreadsheet would run. It is written after an apostrophe, and read without it.
@@ -20,6 +22,8 @@ FORMULA_START = r"^'*[-=+@\t\r]"
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 100
+_TITLE_ROWS = 20
+_STANDARD_NAMES = set(map(folded, (*ROLES, *STANDARD_OUTCOMES)))
 # Not "NA" or "None": they are a country and a layout as often as they are missing values.
 _NULLS = literals(["", "NULL", "\\N", "n/a", "N/A", "#N/A", "NaN", "<NA>"])
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -79,21 +83,28 @@ def _try(separator: str, lines: list[str]) -> tuple[tuple[bool, int, int], Diale
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     except csv.Error:
         rows = [[line] for line in lines]
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    widths = Counter(len(row) for row, cells in zip(rows, filled, strict=True) if cells)
-    width = max(widths, key=lambda width: (widths[width] * (width > 1), width), default=1)
-    # A title may be padded to the table's width, but only a header names every column.
-    # One name may be missing: that of a frame's index.
-    fullest = max(filled)
-    at = next(
-        at
-        for at, (row, cells) in enumerate(zip(rows, filled, strict=True))
-        if cells + (cells > 1 and not row[0].strip()) >= fullest
-        or (cells == len(row) >= max(3, width - 1))
-    )
+    at = _header_row(rows)
     header = [cell.strip() for cell in rows[at]]
     agreeing = sum(len(row) == len(header) for row in rows[at:])
     return (len(header) > 1, agreeing - at, len(header)), Dialect(separator, at, header)
+
+
+def _header_row(rows: list[list[str]]) -> int:
+    """The first row that has standard names, or else the first that is as full as the data.
+
+    A title may be padded to the table's width, but only a header names every column.
+    """
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        if len(_STANDARD_NAMES.intersection(map(folded, row))) > 1:
+            return at
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    widths = Counter(len(row) for row, cells in zip(rows, filled, strict=True) if cells)
+    width = max(widths, key=lambda width: (widths[width] * (width > 1), width), default=1)
+    for at, (row, cells) in enumerate(zip(rows, filled, strict=True)):
+        unnamed_index = cells > 1 and not row[0].strip()
+        if cells + unnamed_index >= max(filled) or cells == len(row) >= max(3, width - 1):
+            return at
+    return 0
 
 
 def _query(path: Path, dialect: Dialect, encoding: str, *, strict: bool) -> str:

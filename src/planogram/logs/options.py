@@ -17,7 +17,7 @@ ROLES = (
     "position",
     "initial_position",
     "shown",
-    "shown_at",
+    "hidden_at",
     "initial_score",
     "randomized",
     "layout",

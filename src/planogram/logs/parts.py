@@ -41,6 +41,12 @@ def suffix_of(file: Path) -> str:
     return (file.with_suffix("") if compression_of(file) else file).suffix.lower()
 
 
+def is_json_array(file: Path) -> bool:
+    """Whether a file is one array of records, rather than a record to a line."""
+    with pa.input_stream(file, compression=compression_of(file)) as stream:
+        return bool(stream.read(256).lstrip().startswith(b"["))
+
+
 def as_arrow(frame: Any, what: str) -> pa.Table:
     if isinstance(frame, pa.Table):
         return frame
@@ -72,7 +78,8 @@ def stage_frame(database: Database, table: pa.Table, label: str) -> Part:
     if not headers:
         raise InputError(f"{label} is empty: it has no columns.")
     names = [f"c{index}" for index in range(len(headers))]
-    with database.borrowing(table.rename_columns(names)) as borrowed:
+    columns = [c.cast(pa.float32()) if c.type == pa.float16() else c for c in table.columns]
+    with database.borrowing(pa.table(columns, names=names)) as borrowed:
         staged = database.table(f"FROM {borrowed}")
     return Part(staged, "rowid", _cells(table.schema), table.num_rows, _recorded(table.schema))
 
@@ -123,14 +130,14 @@ def _stage_parquet(database: Database, file: Path) -> Part:
 def _stage_json(database: Database, file: Path) -> Part:
     """Every value is read as text, so that it is typed by the same rules as a CSV's."""
     arguments = f"""{literal(glob.escape(str(file)))}, hive_partitioning = false,
-        format = {"'auto'" if suffix_of(file) == ".json" else "'newline_delimited'"},
+        format = {"'array'" if is_json_array(file) else "'newline_delimited'"},
         compression = {literal(compression_of(file) or "uncompressed")}"""
     shapes = database.rows(
         f"""SELECT DISTINCT json_keys(json) AS keys FROM read_json_objects({arguments})
         ORDER BY len(keys) DESC, keys"""
     )
     headers = list(dict.fromkeys(key for (keys,) in shapes for key in keys if key))
-    check_header(headers, str(file))
+    check_header([header.lower() for header in headers], str(file))
     if not headers:
         return Part("(SELECT 0 AS rowid LIMIT 0)", "rowid", {}, 0)
     columns = ", ".join(f"{quoted(header)}: 'VARCHAR'" for header in headers)
@@ -142,10 +149,10 @@ def _stage_json(database: Database, file: Path) -> Part:
     return Part(table, "rowid", cells, _count(database, table))
 
 
-def unite(database: Database, parts: list[Part]) -> tuple[dict[str, str], str]:
+def unite(database: Database, parts: list[Part]) -> tuple[dict[str, str], list[dict[str, str]]]:
     """Line up the parts' columns by name, in whatever order, spelling and type each has them.
 
-    Return each header's field, and the query.
+    Return each header's field, and for each part the SQL of the fields that it has.
     """
     fields: dict[str, str] = {}
     selections, offset = [], 0
@@ -160,7 +167,14 @@ def unite(database: Database, parts: list[Part]) -> tuple[dict[str, str], str]:
         offset += part.size
     if len(parts) > 1:
         _reconcile(database, parts, selections)
-    return fields, " UNION ALL BY NAME ".join(map(_select, parts, selections))
+    return fields, selections
+
+
+def union(parts: list[Part], selections: list[dict[str, str]], only: str | None = None) -> str:
+    """The query for all of `unite`'s fields, or for `only` one."""
+    if only:
+        selections = [{only: cells.get(only, "NULL")} for cells in selections]
+    return " UNION ALL BY NAME ".join(map(_select, parts, selections))
 
 
 def _select(part: Part, cells: dict[str, str]) -> str:
@@ -195,7 +209,7 @@ def check_header(headers: list[str], label: str) -> None:
     if repeated:
         raise InputError(
             f"{label} has more than one column named {repeated[0]!r}. "
-            "The first row must be a header that gives each column a name of its own."
+            "Give each column a name of its own, in a header above the rows."
         )
 
 

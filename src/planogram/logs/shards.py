@@ -69,7 +69,7 @@ def _row_columns(
         "position": f"CASE WHEN {item} IS NOT NULL THEN {slot} END",
         "initial_position": f"CASE WHEN {item} IS NOT NULL THEN {initial} END",
         "shown": "coalesce(r.shown = 1, true)" if "shown" in roles else "true",
-        **{role: f"r.{role}" for role in ("shown_at",) if role in roles},
+        **{role: f"r.{role}" for role in ("hidden_at",) if role in roles},
         **_outcomes(contents, empty),
         **_features(contents),
     }

@@ -26,6 +26,7 @@ from planogram.logs.parts import (
     stage_file,
     stage_frame,
     suffix_of,
+    union,
     unite,
 )
 
@@ -50,9 +51,10 @@ class Source:
     format: FileFormat
     path: Path | None
     from_server: bool
+    # Binding all of a wide view for a question about one column is slow, so each has its own.
+    alone: dict[str, str]
     findings: tuple[Finding, ...] = ()
-    _samples: dict[str, dict[str, int]] = field(default_factory=dict)
-    _heads: dict[str, list[str]] = field(default_factory=dict)
+    _answers: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict)
 
     @property
     def is_text(self) -> bool:
@@ -61,21 +63,20 @@ class Source:
 
     def sample(self, column: str) -> dict[str, int]:
         """Some distinct values of a column with their counts, whatever the order of its rows."""
-        if column not in self._samples:
-            self._samples[column] = dict(
-                self.database.rows(
-                    f"""SELECT {column}::VARCHAR AS value, count(*) FROM {self.relation}
-                    WHERE value <> '' GROUP BY value ORDER BY hash(value) LIMIT {_SAMPLED_VALUES}"""
-                )
+        return dict(
+            self._ask(
+                f"""SELECT {column}::VARCHAR AS value, count(*) FROM {self._holding(column)}
+                WHERE value <> '' GROUP BY value ORDER BY hash(value) LIMIT {_SAMPLED_VALUES}"""
             )
-        return self._samples[column]
+        )
 
     def head(self, column: str) -> list[str]:
         """A column's first few values."""
-        if column not in self._heads:
-            query = f"SELECT {column}::VARCHAR AS value FROM {self.relation} WHERE value <> ''"
-            self._heads[column] = [value for (value,) in self.database.rows(f"{query} LIMIT 20")]
-        return self._heads[column]
+        query = f"SELECT {column}::VARCHAR AS value FROM {self._holding(column)} WHERE value <> ''"
+        return [value for (value,) in self._ask(f"{query} LIMIT 20")]
+
+    def any(self, column: str, condition: str) -> bool:
+        return bool(self._ask(f"SELECT 1 FROM {self._holding(column)} WHERE {condition} LIMIT 1"))
 
     def name_rows(self, rows: list[int], total: int) -> str:
         """Say where some of `total` faulty rows are, counting from 1 below the header."""
@@ -99,6 +100,15 @@ class Source:
             f"SELECT {column}::VARCHAR FROM {self.relation} WHERE _row = {row}"
         )
         return text
+
+    def _holding(self, column: str) -> str:
+        return self.alone.get(column, self.relation)
+
+    def _ask(self, query: str) -> list[tuple[Any, ...]]:
+        """Each model plans its own reading of a source, and all ask the same questions."""
+        if query not in self._answers:
+            self._answers[query] = self.database.rows(query)
+        return self._answers[query]
 
 
 def open_source(
@@ -125,7 +135,8 @@ def open_source(
     offsets = [0, *accumulate(part.size for part in parts)]
     if not offsets[-1]:
         raise InputError(f"{label} is empty: it has no rows. Check the export that wrote it.")
-    fields, query = unite(database, parts)
+    fields, selections = unite(database, parts)
+    query = union(parts, selections)
     check_header(list(fields), label)
     copied = len(parts) > _MAX_VIEWED_FILES and not database.large
     relation = database.table(query) if copied else database.view(query)
@@ -146,6 +157,7 @@ def open_source(
         file_format,
         path,
         from_server,
+        {} if copied else {name: f"({union(parts, selections, name)})" for name in fields.values()},
     )
 
 

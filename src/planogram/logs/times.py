@@ -39,6 +39,11 @@ def needing_order(values: Iterable[str]) -> str | None:
     return next(filter(_YEAR_LAST.fullmatch, values), None)
 
 
+def is_rounded(value: str) -> bool:
+    """Whether this is an epoch that a spreadsheet cut to a few digits, as in 1.70001E+12."""
+    return bool(re.fullmatch(r"1[.,]\d{1,5}E\+\d\d", value))
+
+
 def are_compact(values: Iterable[str]) -> bool:
     """Whether these are all like 20240131 or 20240131235959."""
     return all(map(_COMPACT.fullmatch, values))
@@ -69,14 +74,17 @@ def epoch_sql(number: str) -> str:
 def time_sql(text: str, order: str | None = None) -> str:
     """SQL for the UTC time in a text cell, or null. A time with no zone is taken as UTC."""
     zone_joined = rf"regexp_replace(trim({text}), ' (GMT|UTC)?([-+]\d\d)', '\2')"
-    words = rf"regexp_replace(regexp_replace({zone_joined}, ',| GMT$| UTC$', '', 'g'), '^(\w+)[-/.](\w+)[-/.]', '\1 \2 ')"  # noqa: E501
+    bare = f"regexp_replace({zone_joined}, ',| GMT$| UTC$', '', 'g')"
+    words = rf"regexp_replace({bare}, '^(\w+)[-/.](\w+)[-/.]', '\1 \2 ')"
     days = {"dmy": ("%d %m %y", "%d %m %Y"), "mdy": ("%m %d %y", "%m %d %Y")}.get(order or "", ())
     forms = [day + clock for day, clock in product((*days, *_NAMED_DAYS, "%Y %m %d"), _CLOCKS)]
+    forms += ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"]
     return rf"""CASE
         WHEN regexp_full_match({text}, '{_UNZONED_ISO}') THEN try_cast({text} AS TIMESTAMP)
         WHEN regexp_full_match({text}, '\d{{1,18}}|1\d{{18}}') THEN {epoch_sql(f"{text}::BIGINT")}
         WHEN regexp_full_match({text}, '\d+(\.\d*)?([eE]\+?\d+)?')
             THEN {epoch_sql(f"try_cast({text} AS DOUBLE)")}
-        WHEN regexp_matches({text}, '^\s*\d{{4}}[-/]') AND NOT regexp_matches({text}, '(?i)[ap]m')
+        WHEN regexp_matches({text}, '^\s*\d{{4}}[-/]')
+            AND NOT regexp_matches({text}, '(?i)[\d ][ap]m$')
             THEN try_cast({zone_joined} AS TIMESTAMPTZ)::TIMESTAMP
         ELSE try_strptime({words}, {literals(forms)})::TIMESTAMP END"""

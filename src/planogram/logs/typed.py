@@ -22,7 +22,7 @@ def convert(cells: Cells, columns: Iterable[Column]) -> tuple[str, list[str]]:
     source = cells.source
     columns = list(columns)
     chosen = ["_row", *(f"{column.sql} AS {column.field}" for column in columns)]
-    parsed = [c for c in columns if c.kind in _EXPECTED and cells.is_text(c.header)]
+    parsed = [c for c in columns if c.kind in _EXPECTED and cells.may_not_be(c.header, c.kind)]
     query = f"SELECT {', '.join(chosen)} FROM {source.relation}"
     table = source.database.table(query) if parsed else source.database.view(query)
     return table, [

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 
 from planogram.logs.database import literal
-from planogram.logs.delimited import compression_of
 from planogram.logs.importers.job import Job, paths
+from planogram.logs.parts import is_json_array
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 PAIRS = "STRUCT(name VARCHAR, value JSON)[]"
@@ -24,7 +23,7 @@ def read_records(files: list[Path], columns: Mapping[str, str]) -> str:
     typed = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     forms = defaultdict(list)
     for file in files:
-        forms[_is_array(file)].append(file)
+        forms[is_json_array(file)].append(file)
     return " UNION ALL ".join(
         f"""SELECT * FROM read_json({paths(group)}, columns = {{{typed}}}, records = true,
             hive_partitioning = false, format = {"'array'" if is_array else "'newline_delimited'"},
@@ -84,11 +83,6 @@ def _extract(value: str, path: tuple[str, ...]) -> str:
     elements = f"json_extract({_extract(value, path[:at])}, '$[*]')"
     inner = _extract(f"element{len(path)}", path[at + 1 :])
     return f"list_any_value([{inner} FOR element{len(path)} IN {elements}])"
-
-
-def _is_array(file: Path) -> bool:
-    with pa.input_stream(file, compression=compression_of(file)) as stream:
-        return bool(stream.read(256).lstrip().startswith(b"["))
 
 
 def _leaves(shape: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | None]]:
