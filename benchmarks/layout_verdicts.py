@@ -23,8 +23,8 @@ from planogram.simulation.layout_shop import LayoutShop
 SHOPS = [(family, 300 + n, LOGGERS[n % 3]) for n, family in enumerate(UNTUNED_FAMILIES * 2)]
 STUDIES = {
     "50,000 sessions": (50_000, True, SHOPS),
-    "5,000 sessions": (5_000, True, SHOPS[:6]),
-    "5,000, no propensities": (5_000, False, SHOPS[:6]),
+    "5,000 sessions": (5_000, True, SHOPS[:3]),
+    "5,000, no propensities": (5_000, False, SHOPS[:3]),
 }
 PER_REQUEST = ("replay", "ips", "snips", "dm", "dr")
 PER_SESSION = ("pdis", "weighted_pdis", "sequential_dr", "fqe")

@@ -23,7 +23,7 @@ def test_a_planner_gives_up_reward_now_for_more_later(two_steps, method):
 
 @pytest.mark.parametrize("method", ["auto", "dqn", "fqi"])
 def test_a_layout_that_is_not_allowed_next_is_not_counted_on(rng, method):
-    """ "Jackpot" pays 20, but never after "wait". Waiting pays 0 and then 1; "grab" pays 3 and ends."""
+    """The jackpot pays 20, but is never allowed after waiting, which earns 1. Grabbing earns 3."""
     rows = []
     for session in range(900):
         first = rng.choice(["grab", "wait"])
@@ -41,7 +41,7 @@ def test_a_layout_that_is_not_allowed_next_is_not_counted_on(rng, method):
 
 @pytest.mark.parametrize("method", ["auto", "dqn", "fqi"])
 def test_sessions_open_at_the_end_of_the_log_are_not_taken_for_leavers(rng, method):
-    """ "New" keeps more shoppers, but most of its sessions begin in the log's last minute."""
+    """The new layout keeps more shoppers, but most of its sessions begin as the log ends."""
     rows, end = [], 10**9
     for session in range(2400):
         is_late = session >= 900

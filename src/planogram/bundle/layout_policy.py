@@ -45,7 +45,7 @@ class LayoutPolicy(Model):
         mask = np.array([[not allowed or name in allowed] for name in self.layouts])
         if allowed and not mask.any():
             return min(allowed)
-        return self.layouts[self._choose(pages, np.array([len(pages) - 1]), mask)[0]]
+        return self.layouts[int(self._choose(pages, np.array([len(pages) - 1]), mask)[0])]
 
     def choose_each(self, pages: Pages, at: Array, rows: pa.Table) -> pa.Array:
         """The layouts for the pages at `at`; `rows` has a row of the log for each of them."""

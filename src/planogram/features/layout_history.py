@@ -39,7 +39,7 @@ class Window:
 
 
 def in_chunks(pages: Pages, at: Array) -> Iterator[tuple[Array, Pages, Array]]:
-    """Some places in `at`, the stretch of pages that decides their states, and their places in it."""
+    """Some places in `at`, the stretch of pages behind their states, and their places in it."""
     order = np.argsort(at, kind="stable")
     for first in range(0, len(at), _CHUNK):
         part = order[first : first + _CHUNK]

@@ -9,6 +9,7 @@ from itertools import product
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from planogram.arrays import Array
 from planogram.features import cells
@@ -63,7 +64,7 @@ class StateSpace(msgspec.Struct, frozen=True, dict=True):
         """[column, page] for the pages at `at`."""
         window = Window.before(pages, at)
         number = window.page_number
-        parts = [
+        parts: list[ArrayLike] = [
             [np.ones(len(at)), np.zeros(len(at))],
             self.context.encode(pages.pages[at]),
             [number / 4, np.log1p((window.same_owner & ~window.same_session).sum(0)) / 2],
@@ -111,7 +112,7 @@ class StateSpace(msgspec.Struct, frozen=True, dict=True):
         add("page number", len(_PAGE_STEPS))
         for _ in LAYOUT_GROUPS:
             columns = add("earlier layouts", self._remembered)
-            # "How often has this same layout been shown?" Column 1, all zeros, serves the rare ones.
+            # What each layout reads about itself. Column 1, all zeros, serves the rare ones.
             own = np.pad(columns, (0, len(self.layouts) - len(columns)), constant_values=1)
             groups.append(Group("earlier layouts", own[:, None]))
         for _, outcome in product(OUTCOME_GROUPS, self.outcomes):

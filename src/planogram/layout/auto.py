@@ -12,8 +12,9 @@ from planogram.bundle.layout_polynomial import Polynomial, action_values
 from planogram.bundle.layout_scorers import HABIT, POLYNOMIALS, Habit
 from planogram.evaluation.layout.lift import Gain, Lift
 from planogram.evaluation.layout.logger import fit_logger, logger_chances
-from planogram.evaluation.layout.session_model import Head, SessionModel, Valuation, steady_values
+from planogram.evaluation.layout.session_model import Head, SessionModel
 from planogram.evaluation.layout.steps import Steps
+from planogram.evaluation.layout.valuation import Valuation, steady_values
 from planogram.layout.method import Count, Fitted, Method, Settings
 from planogram.progress import note, progress
 from planogram.training.run import Run

@@ -140,10 +140,10 @@ def bellman_loss(
     loss = functional.huber_loss(logged, wanted, delta=memory.huber_width)
     if isinstance(settings, CqlSettings):
         offered = values.masked_fill(~memory.allowed[batch], _BARRED)
-        return loss + settings.conservatism * (offered.logsumexp(1) - logged).mean()
+        loss = loss + settings.conservatism * (offered.logsumexp(1) - logged).mean()
     if network.imitator is not None:
         odds = network.imitator(state).masked_fill(~memory.allowed[batch], _BARRED)
-        return loss + functional.cross_entropy(odds, layout)
+        loss = loss + functional.cross_entropy(odds, layout)
     return loss
 
 

@@ -20,12 +20,12 @@ Info = dict[str, Any]
 _BOUND = 8.0  # no observation lies further from 0
 
 
-class ReplayEnv(gymnasium.Env[Array, int]):
+class ReplayEnv(gymnasium.Env[Array, np.int64]):
     """Replays a log's sessions, drawn at random. The agent's action changes nothing.
 
     Each step returns what the logged layout earned and led to, with that layout as
     `info["logged_action"]` and whether the agent agreed as `info["matched"]`. A session that the
-    log's end cut off is truncated, not terminated. An unknown reward is 0, with `info["known"]` off.
+    log's end cut off is truncated, not terminated. `info["known"]` is off for an unknown reward.
     """
 
     def __init__(self, log: LogSource, reward: Reward = None) -> None:
@@ -41,12 +41,12 @@ class ReplayEnv(gymnasium.Env[Array, int]):
         self._at = int(self.np_random.choice(self._starts))
         return self._observe()
 
-    def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
+    def step(self, action: int | np.int64) -> tuple[Array, float, bool, bool, Info]:
         steps, at = self._steps, self._at
         self._at += int(steps.goes_on[at])
         state, info = self._observe()
         logged, known = int(steps.layout[at]), not np.isnan(steps.reward[at])
-        info |= {"logged_action": logged, "matched": logged == action, "known": known}
+        info |= {"logged_action": logged, "matched": logged == int(action), "known": known}
         ended, cut_off = not steps.goes_on[at], bool(steps.is_cut_off[at])
         return (
             state,
@@ -61,7 +61,7 @@ class ReplayEnv(gymnasium.Env[Array, int]):
         return self._states[self._at].copy(), {"action_mask": mask}
 
 
-class ShopEnv(gymnasium.Env[Array, int]):
+class ShopEnv(gymnasium.Env[Array, np.int64]):
     """One shopper's session in a simulated shop. The reward is revenue.
 
     An action that is not allowed shows the first layout that is.
@@ -80,7 +80,7 @@ class ShopEnv(gymnasium.Env[Array, int]):
         self._meet_request()
         return self._observe()
 
-    def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
+    def step(self, action: int | np.int64) -> tuple[Array, float, bool, bool, Info]:
         layout = action if self._allowed[action] else self._allowed.argmax()
         revenue = self._visit.show(np.array([layout]), np.ones(1))
         if len(self._visit):

@@ -67,7 +67,9 @@ class Visits:
         """Each shopper's entry in a table whose first axes are those of the state."""
         traits = ("device", "is_member", "basket", "query_type", "bought", "memory")
         state = (np.full(len(self), self.page), *(self[name] for name in traits))
-        return table[tuple(index % size for index, size in zip(state, table.shape, strict=False))]
+        places = zip(state, table.shape, strict=False)
+        found: Array = table[tuple(index % size for index, size in places)]
+        return found
 
     def requests(self) -> pa.Table:
         """The pages now asked for, as rows of a log with no layout or outcome."""

@@ -17,9 +17,10 @@ from planogram.evaluation.layout.breakdown import PAGE_NUMBER
 from planogram.evaluation.layout.lift import Lift
 from planogram.evaluation.layout.predictions import PREDICTED, predicted_layouts
 from planogram.evaluation.layout.result import LayoutEvaluation
-from planogram.evaluation.layout.session_model import SessionModel, Valuation
+from planogram.evaluation.layout.session_model import SessionModel
 from planogram.evaluation.layout.steps import Steps, read_steps, require_layouts
 from planogram.evaluation.layout.support import Overlap, Propensities
+from planogram.evaluation.layout.valuation import Valuation
 from planogram.evaluation.result import Interval
 from planogram.logs.disguise import unusable_features, usable_features
 from planogram.logs.log import Log
@@ -164,7 +165,7 @@ def _estimates(
     """The textbook estimators, beside the log's own figures."""
     reward, weight, cluster, first = lift.reward, overlap.weight, steps.cluster, steps.is_first
     heads, sessions = valuation.out_of_fold, estimators.Sessions(steps.session, weight, cluster)
-    # Only pages where the policy agrees with the log carry weight, so one prediction serves as both.
+    # Only pages where the policy agrees with the log carry weight, so one prediction is q and v.
     earned, values = rewards(heads), action_values(heads)
     tail = steps.is_cut_off * (values - earned)
     page_error = valuation.error(np.ones(len(steps)), ("earns", "amount"))
@@ -189,7 +190,8 @@ def _estimates(
 
 def _reason(change: Interval, is_relative: bool) -> str:
     amount = f"{change.estimate:+.3g} (95% interval {change.low:+.3g} to {change.high:+.3g})"
-    found = f"The policy would change reward per session by {change.as_percent() if is_relative else amount}"
+    found = "The policy would change reward per session by "
+    found += change.as_percent() if is_relative else amount
     if change.verdict() != "unclear":
         return f"{found}."
-    return f"{found}, which may be a gain or a loss. More sessions or more exploration would narrow that."
+    return f"{found}: a gain or a loss. More sessions or more exploration would tell which."

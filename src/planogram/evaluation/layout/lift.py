@@ -14,8 +14,8 @@ import numpy as np
 from planogram.arrays import Array
 from planogram.bundle.layout_polynomial import action_values, rewards
 from planogram.evaluation.intervals import around, ratio_error
-from planogram.evaluation.layout.session_model import Valuation
 from planogram.evaluation.layout.steps import Steps
+from planogram.evaluation.layout.valuation import Valuation
 from planogram.evaluation.result import Interval
 
 # These were set on simulated shops; docs/verdicts-layouts.md explains each.

@@ -30,7 +30,7 @@ def fit_logger(steps: Steps, usable: Array | None = None) -> Logger:
 
 
 def cross_fitted_chances(steps: Steps, folds: int) -> tuple[Array, Array]:
-    """The estimated chance of each logged layout, and [layout, step] which ones the logger tries."""
+    """The estimated chance of each logged layout, and [layout, step] those that are tried."""
     propensity, tried = np.empty(len(steps)), np.empty_like(steps.allowed)
     for fold in np.unique(steps.cluster % folds):
         held_out = steps.cluster % folds == fold

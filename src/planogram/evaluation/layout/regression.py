@@ -20,8 +20,7 @@ _MAX_GRAM = 1_000_000  # layouts times columns squared
 _NEW_COLUMNS = 100  # nominated in one round
 _PRICES = np.array([0.0, 1.0, 4.0, 6.0])  # by degree: there are many more products to be lucky
 # Prior standard deviations, on the scale of the link.
-_NEW_TERM, _LEAST_LAYOUT_EFFECT, _MOST = 0.1, 0.03, 5.0
-_USUAL = 0.1
+_USUAL, _LEAST_LAYOUT_EFFECT, _MOST = 0.1, 0.03, 5.0
 _LEAST_DISPERSION = 1e-3
 _LONGEST_STEP = 3.0
 _MARGIN = 0.5  # how far predictions may go beyond those of the fitted pages
@@ -45,13 +44,11 @@ class Regression:
         self._emphasis = emphasis
         self.link, self.target, self._inputs = link, target, inputs
         mean = (target.sum() + 0.5) / (len(target) + 1) if link == "logit" else target.mean()
-        self._origin = float(
-            logit(mean) if link == "logit" else np.log(mean) if link == "log" else mean
-        )
+        self._origin = float({"logit": logit, "log": np.log, "identity": float}[link](mean))
         self._unit = float(target.std() or abs(mean) or 1) if link == "identity" else 1.0
         self.terms: list[Term] = [()]
         self._weights = np.zeros((inputs.layouts, 1))
-        self._use([()], np.array([[_MOST], [_NEW_TERM]]) ** 2 * self._unit**2)
+        self._use([()], np.array([[_MOST], [_USUAL]]) ** 2 * self._unit**2)
         self._settle()
 
     def grow(self, rounds: int, *, all_pairs: bool = False) -> "Regression":
@@ -65,15 +62,14 @@ class Regression:
                 if self._inputs.width(term) <= room:
                     room -= self._inputs.width(term)
                     new.append(term)
-            # Parts that were removed get another chance beside the new terms.
-            known = np.pad(self._prior.variances, ((0, 0), (0, len(new))))
             if not new and number:
                 break
-            self._use(before + new, np.where(known > 0, known, (_NEW_TERM * self._unit) ** 2))
+            # Parts that were removed get another chance beside the new terms.
+            known = np.pad(self._prior.variances, ((0, 0), (0, len(new))))
+            self._use(before + new, np.where(known > 0, known, (_USUAL * self._unit) ** 2))
             self._prior.adapt(*self._quadratic())
-            kept = self._prior.variances.any(0)
-            terms = [term for term, keep in zip(self.terms, kept, strict=True) if keep]
-            self._use(terms, self._prior.variances[:, kept])
+            kept = np.flatnonzero(self._prior.variances.any(0))
+            self._use([self.terms[index] for index in kept], self._prior.variances[:, kept])
             self._settle()
             if self.terms == before and (number or not all_pairs):
                 break

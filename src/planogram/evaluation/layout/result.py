@@ -37,6 +37,7 @@ class LayoutEvaluation(Evaluation, kw_only=True):
     pages: int
     sessions: int
     support: Support | None = None
-    choices: list[Choices] = []
-    by_page: list[Segment] = []  # what choices on each page number add, over those pages' reward
-    importances: dict[str, float] = {}  # each feature's share in what tells layouts apart
+    choices: list[Choices] = msgspec.field(default_factory=list)
+    # What choices on each page number add, over those pages' reward.
+    by_page: list[Segment] = msgspec.field(default_factory=list)
+    importances: dict[str, float] = msgspec.field(default_factory=dict)  # as the model has them

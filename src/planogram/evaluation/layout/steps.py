@@ -212,6 +212,7 @@ def _open_pages(pages: Array, log: Log) -> Array:
     gaps = np.diff(pages["time"])[~changes(pages["session"])[1:]]
     if log.observed_until is None or not len(gaps):
         return np.zeros(len(pages), bool)
-    wait = _SESSION_GAP if log.spans_time else min(np.quantile(gaps, 0.99), _SESSION_GAP)
+    wait = max(np.quantile(gaps, 0.99), _SESSION_GAP * log.spans_time)
     is_open: Array = pages["time"] > log.observed_until.replace(tzinfo=UTC).timestamp() - wait
+    # In a log hardly longer than one wait, timestamps cannot tell.
     return is_open if is_open.mean() < 0.75 else np.zeros(len(pages), bool)

@@ -9,8 +9,8 @@ from planogram.evaluation.intervals import clustered_error
 from planogram.evaluation.layout.estimators import Sessions, effective_sample_size
 from planogram.evaluation.layout.logger import cross_fitted_chances
 from planogram.evaluation.layout.result import Support
-from planogram.evaluation.layout.session_model import FOLDS
 from planogram.evaluation.layout.steps import Steps
+from planogram.evaluation.layout.valuation import FOLDS
 
 _MOST_UNSUPPORTED = 0.1  # of the pages that the policy would change
 _LEAST_EFFECTIVE_PAGES = 100
