@@ -146,8 +146,8 @@ def whole_logs(rng, runs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
-    parser.add_argument("--logs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--logs", type=int, default=60)
     options = parser.parse_args()
     if not UPWORTHY.exists():
         sys.exit(f"Skipped: the Upworthy counts are not in {UPWORTHY}.")

@@ -128,8 +128,7 @@ def _plan(log: Log, control: str | None, shares: Mapping[str, float] | None) -> 
             choose("variant", name, logged)
             if not 0 < share < np.inf:
                 raise InputError(f"The share of {name!r} is {share}. It must be above 0.")
-    elif log.source and is_decision_log(log.source):
-        splits = planned_splits(log.source)
+    elif log.source and is_decision_log(log.source) and (splits := planned_splits(log.source)):
         planned = next((split for split in splits if control in split), splits[0])
     if not 2 <= len(planned) <= MAX_VARIANTS:
         raise InputError(

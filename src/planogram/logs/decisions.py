@@ -74,18 +74,40 @@ def decision_relation(
     _check(connection, path)
     connection.execute(_JOIN)
     _report_orphans(connection)
-    table = f"decisions_{uuid4().hex}"
-    connection.execute(f"CREATE TEMP TABLE {table} AS {_table_query(connection)}")
-    connection.execute("DROP TABLE _arrivals; DROP VIEW _pages; DROP TABLE _events")
-    return connection.table(table)
+    table, query = f"decisions_{uuid4().hex}", _table_query(connection)
+    connection.execute(f"CREATE TEMP TABLE {table} AS {query}", {"first": 0, "last": -1})
+    for first, last in connection.sql(_BATCHES).fetchall():
+        connection.execute(f"INSERT INTO {table} {query}", {"first": first, "last": last})
+    for scratch in ("_events", "_pages", "_arrivals", "_reports", "_forgotten"):
+        connection.execute(f"DROP TABLE {scratch}")
+    slot = ", position NULLS LAST" * ("position" in connection.table(table).columns)
+    return connection.sql(f"FROM {table} ORDER BY timestamp, session_id, page_id{slot}")
 
 
+# Items are parsed a few thousand pages at a time, since parsed JSON cannot spill to disk.
+_BATCHES = """
+SELECT min(page), max(page) FROM (
+    SELECT page, sum(bytes) OVER (ORDER BY page) // 24_000_000 AS batch FROM _pages
+) GROUP BY batch
+"""
 _JOIN = """
-CREATE OR REPLACE TEMP VIEW _pages AS
-SELECT rowid AS page, *, items->>'$[*].item_id' AS item_ids FROM _events
-WHERE rowid IN ( -- a request that was retried is logged again
-    SELECT arg_max(rowid, time) FROM _events WHERE event = 'decision' GROUP BY session_id, page_id
+CREATE OR REPLACE TEMP TABLE _pages AS
+SELECT rowid AS page, time, session_id, page_id, items->>'$[*].item_id' AS item_ids,
+    coalesce(strlen(items), 0) + coalesce(strlen(context), 0) * coalesce(len(positions), 1) AS bytes
+FROM _events WHERE event = 'decision';
+
+DELETE FROM _pages WHERE page NOT IN ( -- a request that was retried is logged again
+    SELECT arg_max(page, time) FROM _pages GROUP BY session_id, page_id
 );
+
+CREATE OR REPLACE TEMP TABLE _reports AS
+SELECT page, e.time, shown FROM _events e JOIN _pages USING (session_id, page_id)
+WHERE shown IS NOT NULL;
+
+SET VARIABLE latest_experiment = (SELECT arg_max(experiment, time) FROM _events);
+
+CREATE OR REPLACE TEMP TABLE _forgotten AS
+SELECT user_id, max(time) AS time FROM _events WHERE event = 'forget' GROUP BY user_id;
 
 CREATE OR REPLACE TEMP TABLE _arrivals AS
 WITH amounts AS (
@@ -142,36 +164,38 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
         typed = f"TRY_CAST({value} AS {types[name]})" if types[name] else f"{value}->>'$'"
         columns.append(f"{typed} AS {quoted(name)}")
     return f"""
-        WITH totals AS (SELECT page, item, {", ".join(totals)} FROM _arrivals GROUP BY page, item),
-        reports AS (
-            SELECT session_id, page_id, min(time) AS time, arg_min(shown, time) AS earliest,
+        WITH totals AS (
+            SELECT page, item, {", ".join(totals)} FROM _arrivals
+            WHERE page BETWEEN $first AND $last GROUP BY page, item
+        ), reports AS (
+            SELECT page, min(time) AS time, arg_min(shown, time) AS earliest,
                 flatten(list(shown)) AS ever
-            FROM _events WHERE shown IS NOT NULL GROUP BY session_id, page_id
-        ),
-        forgotten AS (
-            SELECT user_id, max(time) AS time FROM _events WHERE event = 'forget' GROUP BY user_id
-        ),
-        slots AS (
-            SELECT page, unnest(item_ids) AS item, unnest(positions) AS position,
-                generate_subscripts(positions, 1) AS initial_position,
-                unnest(items::JSON[]) AS features
-            FROM _pages
+            FROM _reports WHERE page BETWEEN $first AND $last GROUP BY page
+        ), decisions AS (
+            SELECT rowid AS page, * FROM _events WHERE rowid BETWEEN $first AND $last
+                AND rowid IN (SELECT page FROM _pages WHERE page BETWEEN $first AND $last)
+        ), slots AS (
+            SELECT page, unnest(positions) AS position, unnest(items::JSON[]) AS features,
+                generate_subscripts(positions, 1) AS initial_position
+            FROM decisions
             UNION ALL BY NAME -- the row that stands for the page itself
-            SELECT page FROM _pages
+            SELECT page FROM decisions
             WHERE coalesce(len(positions), 0) = 0
                 OR page IN (SELECT page FROM totals WHERE item IS NULL AND answered)
         )
         SELECT {", ".join(columns)}
-        FROM (SELECT *, json_extract(features, {pointers}) AS own FROM slots) s
+        FROM (
+            SELECT * EXCLUDE (features), features->>'item_id' AS item,
+                json_extract(features, {pointers}) AS own
+            FROM slots
+        ) s
         JOIN (
-            SELECT * EXCLUDE (items, item_ids, positions, context),
-                json_extract(context, {pointers}) AS shared
-            FROM _pages
+            SELECT * EXCLUDE (items, positions, context), json_extract(context, {pointers}) AS shared
+            FROM decisions
         ) p USING (page)
         LEFT JOIN totals t ON t.page = s.page AND t.item IS NOT DISTINCT FROM s.item
-        LEFT JOIN reports r ON r.session_id = p.session_id AND r.page_id = p.page_id
-        LEFT JOIN forgotten f ON f.user_id = p.user_id
-        ORDER BY p.time, p.session_id, p.page_id, s.position NULLS LAST"""
+        LEFT JOIN reports r ON r.page = s.page
+        LEFT JOIN _forgotten f ON f.user_id = p.user_id"""
 
 
 _OUTCOME_PARTS = ("total", "arrival", "first_amount")
@@ -194,7 +218,7 @@ _ROLE_COLUMNS = {
     ],
     # Variants of earlier experiments are kept apart, though they may have had the same names.
     "variant": [
-        """CASE WHEN p.experiment = (SELECT arg_max(experiment, time) FROM _events)
+        """CASE WHEN p.experiment = getvariable('latest_experiment')
             THEN p.variant ELSE p.experiment || '/' || p.variant END AS variant"""
     ],
 }

@@ -20,8 +20,6 @@ _TALLY = b"#"
 _TALLY_KEY = struct.Struct(">cQQ")
 _MOST_DROPPED = 256  # in one transaction, so that it never holds the others up for long
 _MOST_READ = 4096
-# Address space, not memory: it leaves room for freed pages that cannot be reused yet.
-_SPARE_MAP_BYTES = 1 << 36
 _open: WeakValueDictionary[Path, Any] = WeakValueDictionary()  # LMDB allows one for each process
 
 
@@ -130,7 +128,7 @@ def _environment(folder: Path, limits: Limits) -> Any:
     # Without sync, a killed process loses nothing, and a power cut only the last writes.
     return lmdb.open(
         str(folder),
-        map_size=limits.size + _SPARE_MAP_BYTES,
+        map_size=3 * limits.size + (256 << 20),  # with room for freed pages not yet reusable
         max_dbs=3,
         max_readers=1024,
         sync=False,
