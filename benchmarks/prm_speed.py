@@ -48,10 +48,12 @@ def make_task(sessions, ragged):
 
 def rows_a_second(trainer, model, loss, epochs=1.0, after_step=None):
     """The real training loop, batch assembly included, without validation. The better of two."""
-    trainer.feeder.validation, seconds = [], []
+    seconds = []
     for _ in range(2):
         began = time.perf_counter()
-        trainer.fit(model, "timed", loss, epochs=epochs, after_step=after_step)
+        trainer.fit(
+            model, "timed", loss, epochs=epochs, early_stopping=False, after_step=after_step
+        )
         seconds.append(time.perf_counter() - began)
     return epochs * trainer.task.data.training_rows / min(seconds)
 
@@ -125,7 +127,7 @@ def pisdr_row(task, size, steps):
     return f"{settings.width}, {settings.layers}", precision, *rates
 
 
-def main(sessions=2_500):
+def main(sessions=2_000):
     tasks = {"12 items": make_task(sessions, False), "4 to 60 items": make_task(sessions, True)}
     print({pages: task.data.training_rows for pages, task in tasks.items()}, "rows\n")
     print_table(

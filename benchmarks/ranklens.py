@@ -33,7 +33,6 @@ from planogram.training.run import Run
 EVENTS = Path(__file__).parents[2] / "shared/data/ranklens/events.jsonl.gz"
 CACHE = Path(__file__).parent / ".cache" / "ranklens"
 REWARD = {"click": 1.0}
-HANDMADE = "LightGBM, handmade counters"
 
 
 def plain_features(log):
@@ -42,7 +41,29 @@ def plain_features(log):
     return pd.DataFrame(handmade.plain_columns(log, names))
 
 
-PEERS = {"LightGBM, plain columns": plain_features, HANDMADE: handmade.build_features}
+def tailored_features(log, training_rows):
+    """Counters made for this log, whose sessions all overlap in time and whose films have lists."""
+    features = plain_features(log).select_dtypes("number")
+    is_training = log.index < training_rows
+    counted = pd.DataFrame({"views": 1.0, "click": log.click}).mul(is_training, axis=0)
+    fold = np.where(is_training, log.groupby("session_id").ngroup() % 10, -1)
+    others = counted.groupby(log.item_id).transform("sum")
+    others -= counted.groupby([log.item_id, fold]).transform("sum")
+    features["item_rate"] = (others.click + 10 * log.click[is_training].mean()) / (
+        others.views + 10
+    )
+    log["views"] = 1.0
+    total = handmade.earlier(log, ["session_id"], log[["views", "click"]])
+    features[["session_views", "session_clicks"]] = total
+    for name in ("item_id", "director", "genres", "tags", "actors"):
+        members = (
+            log[["session_id", "page", "views", "click", name]].explode(name).dropna().reset_index()
+        )
+        alike = handmade.earlier(members, ["session_id", name], members[["views", "click"]])
+        alike = alike.groupby(members["index"]).mean().reindex(log.index)
+        features[f"{name}_share"] = alike.click / total.click
+        features[f"{name}_rate"] = (alike.click + 0.2) / (alike.views + 1)
+    return features
 
 
 class Study:
@@ -56,6 +77,11 @@ class Study:
         )
         self.fifth, self.contenders = int(tuning), contenders(None, settings, ablations=True)
         self.train, self.test = table.filter(fifth > self.fifth), table.filter(fifth == self.fifth)
+        self.peers = {
+            "LightGBM, plain columns": plain_features,
+            "LightGBM, live counters": handmade.build_features,
+            "LightGBM, out-of-fold counters": lambda log: tailored_features(log, len(self.train)),
+        }
         self.test_log = planogram.read_log(self.test)
         self.test_pages = LoggedPages(next(self.test_log.shards()), REWARD)
 
@@ -70,10 +96,10 @@ class Study:
 
     def run(self, name: str, seed: int) -> None:
         """Cache the test scores, and the CPU time of training."""
-        if name in PEERS:
+        if name in self.peers:
             tables = (table.drop_columns("click_at") for table in (self.train, self.test))
             began = time.process_time()
-            scores = handmade.train_and_score(*tables, seed, build=PEERS[name])
+            scores = handmade.train_and_score(*tables, seed, build=self.peers[name])
             seconds = time.process_time() - began
         else:
             prepared, began = self.prepared, time.process_time()
@@ -126,7 +152,7 @@ def main() -> None:
     if not EVENTS.exists():
         return print(f"Skipped: RankLens is not at {EVENTS}.")
     study = Study(asked.tuning, parse_pairs("--set", asked.set))
-    names = [*study.contenders, *PEERS]
+    names = [*study.contenders, *study.peers]
     if unknown := set(asked.methods) - set(names):
         parser.error(f"unknown {unknown}; choose from {names}")
     for name in [] if asked.cached else asked.methods or names:

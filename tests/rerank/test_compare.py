@@ -10,7 +10,7 @@ import planogram
 from planogram.cli import app
 from planogram.rerank import compare, train
 from planogram.rerank.standings import LOGGED, METRICS, Entry, Marks, tabulate
-from planogram.simulation.layout_shop import simulate_layouts
+from planogram.simulation.layout_shop import LayoutShop
 
 BRIEF = {"epochs": 0.5, "width": 8, "trees": 5}
 
@@ -157,7 +157,7 @@ def test_the_command_prints_tables_or_json(table, tmp_path):
 
 def test_the_layout_command_needs_either_a_log_or_the_papers_shop(tmp_path):
     path = tmp_path / "log.parquet"
-    pq.write_table(simulate_layouts(400), path)
+    pq.write_table(LayoutShop().log(400), path)
     command = ["compare", "layout", "--methods", "blr,random"]
     text = CliRunner().invoke(app, [*command, str(path)]).stdout
     for row in planogram.compare_layouts(path, methods="blr,random").results:

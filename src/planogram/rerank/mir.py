@@ -58,7 +58,9 @@ class Mir(nn.Module):
         )  # [target, click, 2 width]
 
         affinity = items @ self.item_affinity(clicks).transpose(1, 2) * items.shape[-1] ** -0.5
-        affinity = (affinity + self._by_feature(batch)).tanh()  # [target, slot, click]
+        affinity = (
+            affinity + self._by_feature(embedded.tokens, batch)
+        ).tanh()  # [target, slot, click]
         affinity = affinity * (1 + (-self.forgetting(user) * (ago - 1).clamp(min=0)).exp()[:, None])
 
         over_clicks = (affinity + (1 - has_click[:, None]) * MASKED).softmax(2) * has_click[:, None]
@@ -69,12 +71,12 @@ class Mir(nn.Module):
         hidden: Tensor = self.hidden(torch.cat(parts, -1))
         return hidden
 
-    def _by_feature(self, batch: Batch[Tensor]) -> Tensor:
+    def _by_feature(self, tokens: Tensor, batch: Batch[Tensor]) -> Tensor:
         """A weighted sum of bilinear terms, one for each candidate's column and click's column."""
-        features = self.encoder.item_tokens.by_column(batch.codes)  # [item, column, token width]
-        offered = pick(features.flatten(1), batch.items[batch.targets])
-        clicked = self.column_pairs @ self.feature_affinity(features)
-        return offered @ pick(clicked.flatten(1), batch.clicked[batch.targets]).transpose(1, 2)
+        by_column = tokens.reshape(-1, len(self.column_pairs), self.feature_affinity.in_features)
+        paired = (self.column_pairs @ self.feature_affinity(by_column)).flatten(1)
+        offered, clicked = batch.items[batch.targets], batch.clicked[batch.targets]
+        return pick(tokens, offered) @ pick(paired, clicked).transpose(1, 2)
 
 
 def fit(task: Task, settings: NeuralSettings) -> Fitted:
