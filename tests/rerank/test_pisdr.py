@@ -3,10 +3,11 @@ import pytest
 import torch
 
 import planogram
+from planogram.rerank.actor_critic import ActorCritic, Aims
 from planogram.rerank.critic import soft_exposure
 from planogram.rerank.dataset import build_dataset
 from planogram.rerank.neural import Trainer
-from planogram.rerank.pisdr import ActorCritic, Pisdr, PisdrSettings
+from planogram.rerank.pisdr import Pisdr, PisdrSettings
 from planogram.rerank.task import Task
 from planogram.training.run import Run
 
@@ -17,48 +18,53 @@ def task():
     return Task(build_dataset(log, {"click": 1.0}), Run(), np.zeros(0))
 
 
-def learner_and_example(task, **settings):
+def network_and_example(task, **settings):
     chosen = PisdrSettings(**settings)
     trainer = Trainer(task, chosen, chosen.reach)
-    learner = ActorCritic(Pisdr(trainer.encoder(), chosen), task, chosen).to(trainer.device)
-    return learner.eval(), next(trainer.feeder.batches(0))
+    return Pisdr(trainer.encoder(), chosen).to(trainer.device).eval(), next(
+        trainer.feeder.batches(0)
+    )
 
 
-def test_the_critics_gradient_reaches_the_actor_and_spares_the_critic(task):
-    learner, example = learner_and_example(task)
-    torch.nn.init.normal_(learner.critic.surplus.weight)
-    views = learner.network.views(example.batch)
-    parts = learner.network.actor(views)
-    judged = learner.critic(*views, parts)
-    # With no tilt yet, the pull toward the clicks has no gradient: any that there is comes from Q.
-    learner.policy_loss(parts, judged, torch.tensor(0.0), views.present).backward()
-    assert learner.network.actor.output.weight.grad[2].abs().sum() > 1e-4
-    assert all(parameter.grad is None for parameter in learner.critic.parameters())
+@pytest.fixture
+def learner(task):
+    network, example = network_and_example(task)
+    aims = Aims(critic_weight=1, score_weight=0.5, discount=0.9, target_decay=0.9, pages=1e6)
+    return ActorCritic(network.views, network.tilt, task, aims).to(example.known.device)
 
 
-def test_there_is_a_tower_for_each_outcome_and_for_the_upstream_score(task):
-    learner, _ = learner_and_example(task)
-    assert learner.critic.surplus.out_features == len(task.data.schema.columns.outcomes) + 1
+@pytest.mark.parametrize("critic_has_learned", [True, False])
+def test_the_critics_gradient_reaches_the_actor(task, learner, critic_has_learned):
+    if critic_has_learned:
+        torch.nn.init.normal_(learner.target_critic.surplus.direct.weight)
+    learner.loss(network_and_example(task)[1]).backward()
+    assert bool(learner.tilt.direct.weight.grad.abs().sum() > 1e-6) == critic_has_learned
+    assert learner.critic.surplus.direct.weight.grad.abs().sum() > 0
 
 
-def test_targets_follow_softly(task):
-    learner, _ = learner_and_example(task, target_decay=0.9)
-    before = learner.target_actor.output.bias.clone(), learner.target_critic.item.bias.clone()
-    learner.network.actor.output.bias.data += 1
-    learner.critic.item.bias.data += 2
+def test_there_is_a_tower_for_each_outcome_and_for_the_upstream_score(task, learner):
+    assert task.data.schema.columns.outcomes == ("click", "purchase", "revenue")
+    assert learner.weights.tolist() == [1, 0, 0, 0.5]
+    assert learner.critic.usual.out_features == 4
+
+
+def test_targets_follow_softly(learner):
+    before = learner.target_tilt.item.bias.clone(), learner.target_critic.usual.weight.clone()
+    learner.tilt.item.bias.data += 1
+    learner.critic.usual.weight.data += 2
     learner.move_targets(1)
-    torch.testing.assert_close(learner.target_actor.output.bias, before[0] + 0.1)
-    torch.testing.assert_close(learner.target_critic.item.bias, before[1] + 0.2)
+    torch.testing.assert_close(learner.target_tilt.item.bias, before[0] + 0.1)
+    torch.testing.assert_close(learner.target_critic.usual.weight, before[1] + 0.2)
 
 
 @pytest.mark.parametrize(("page_transformer", "pages_moved"), [(True, 2), (False, 0)])
 def test_a_reward_moves_just_the_pages_in_its_window(task, page_transformer, pages_moved):
-    learner, example = learner_and_example(task, page_transformer=page_transformer, window=2)
+    network, example = network_and_example(task, page_transformer=page_transformer, window=2)
     batch = example.batch
     page = int((batch.depth == 4).nonzero()[0]) - 3
     arrived = batch.arrived.clone()
     arrived[page] += 1
-    change = learner.network(batch._replace(arrived=arrived)) - learner.network(batch)
+    change = network(batch._replace(arrived=arrived)) - network(batch)
     moved = batch.targets[change.abs().amax(dim=(1, 2)) > 0]
     assert moved.tolist() == list(range(page, page + pages_moved))
 

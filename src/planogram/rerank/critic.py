@@ -11,6 +11,15 @@ _SOFTNESS = 1.0  # in logits: items closer than this share their ranks
 _PACE = 4.0  # returns span several clicks, further than Adam's steps reach in a short run
 
 
+class Views(NamedTuple):
+    """What the supervised network makes of some pages."""
+
+    state: Tensor  # [page, width] the session so far
+    items: Tensor  # [page, slot, trait] each candidate among the others, and its categories
+    present: Tensor  # [page, slot]
+    expected: Tensor  # [page, slot, 2] the logit of engagement, and the log of the reward given it
+
+
 class Judgement(NamedTuple):
     """Q(s, a) = baseline + the sum over items of exposure * (usual + surplus), for each tower."""
 
@@ -30,26 +39,48 @@ class Critic(nn.Module):
     for. An item earns a surplus only if pages do better when it is placed higher.
     """
 
-    def __init__(self, width: int, towers: int) -> None:
+    def __init__(self, width: int, traits: int, towers: int) -> None:
         super().__init__()
-        self.baseline = mlp(2 * width, width, towers)
+        self.baseline = mlp(width + traits, width, towers)
         self.usual = nn.Linear(2, towers, bias=False)
-        self.state, self.item = nn.Linear(width, width // 2), nn.Linear(width, width // 2)
-        self.surplus = nn.Linear(width // 2, towers, bias=False)
-        nn.init.zeros_(self.surplus.weight)
         nn.init.constant_(self.usual.weight, 0.5 / _PACE)
+        self.surplus = _ItemHead(width, traits, towers)
 
-    def forward(self, state: Tensor, items: Tensor, present: Tensor, parts: Tensor) -> Judgement:
-        """`parts` is the actor's output."""
-        chance = parts[..., 0].sigmoid()
-        predicted = torch.stack([chance, chance * parts[..., 1].clamp(max=5).exp()], -1)
-        hidden = (self.item(items) + self.state(state)[:, None]).relu()
-        baseline = self.baseline(torch.cat([state, pool(items, present[:, None])[:, 0]], -1))
-        surplus = self.surplus(hidden)
-        surplus = surplus - pool(surplus, present[:, None])
-        return Judgement(
-            *(_PACE * part.float() for part in (baseline, self.usual(predicted), surplus))
-        )
+    def forward(self, views: Views) -> Judgement:
+        chance = views.expected[..., 0].sigmoid()
+        predicted = torch.stack([chance, chance * views.expected[..., 1].clamp(max=5).exp()], -1)
+        offered = pool(views.items, views.present[:, None])[:, 0]
+        baseline = self.baseline(torch.cat([views.state, offered], -1))
+        surplus = self.surplus(views)
+        surplus = surplus - pool(surplus, views.present[:, None])
+        return Judgement(_PACE * baseline, _PACE * self.usual(predicted), surplus)
+
+
+class _ItemHead(nn.Module):
+    """Some values for each item, which start at zero."""
+
+    def __init__(self, width: int, traits: int, outputs: int) -> None:
+        super().__init__()
+        self.state, self.item = nn.Linear(width, width // 2 + 1), nn.Linear(traits, width // 2 + 1)
+        self.output = nn.Linear(width // 2 + 1, outputs, bias=False)
+        self.direct = nn.Linear(traits, outputs, bias=False)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.direct.weight)
+
+    def forward(self, views: Views) -> Tensor:
+        hidden = (self.item(views.items) + self.state(views.state)[:, None]).relu()
+        values: Tensor = self.output(hidden) + self.direct(views.items)
+        return values
+
+
+class Tilt(_ItemHead):
+    """The part of the actor that the critic trains: a shift of each item's logit."""
+
+    def __init__(self, width: int, traits: int) -> None:
+        super().__init__(width, traits, 1)
+
+    def forward(self, views: Views) -> Tensor:
+        return super().forward(views)[..., 0]
 
 
 def soft_exposure(scores: Tensor, present: Tensor) -> Tensor:

@@ -66,6 +66,7 @@ class Trainer:
         *,
         validation_loss: Loss | None = None,
         epochs: float | None = None,
+        early_stopping: bool = True,
         after_step: Callable[[int], None] | None = None,
     ) -> None:
         """Minimise `loss`. Keep the weights with the least `validation_loss`, by default the same."""
@@ -90,7 +91,7 @@ class Trainer:
             plan=plan,
             batches=self.feeder.batches,
             loss=loss,
-            validate=lambda: -self._validate(validation_loss or loss),
+            validate=(lambda: -self._validate(validation_loss or loss)) if early_stopping else None,
             after_step=after_step,
         )
 

@@ -87,9 +87,10 @@ class Tokens(nn.Module):
         counts = (present.float() @ self.membership.T).clamp(min=1)
         return self.membership @ embedded * counts.rsqrt().unsqueeze(-1)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        mixed: Tensor = self.mix(self.by_column(codes).flatten(1))
-        return mixed
+    def forward(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """[row, width], and the [row, column * token width] that it was mixed from."""
+        columns = self.by_column(codes).flatten(1)
+        return self.mix(columns), columns
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Embedded:
     context: Tensor  # [page, width]
     candidates: Tensor  # [target, slot, width] the item, and the signals made for it
     present: Tensor  # [target, slot]
+    tokens: Tensor  # [item, column * token width] its categories, each apart
 
 
 class Encoder(nn.Module):
@@ -117,13 +119,14 @@ class Encoder(nn.Module):
             self.context_tokens = Tokens(context, schema.context_vocabulary, width, dropout / 4)
 
     def forward(self, batch: Batch[Tensor]) -> Embedded:
-        items, context = self.item_tokens(batch.codes), self.context_numbers(batch.context)
+        items, tokens = self.item_tokens(batch.codes)
+        context = self.context_numbers(batch.context)
         if self.item_numbers:
             items = items + self.item_numbers(batch.numbers)
         if self.context_tokens:
-            context = context + self.context_tokens(batch.context_codes)
+            context = context + self.context_tokens(batch.context_codes)[0]
         candidates = pick(items, batch.items[batch.targets]) + self.signals(batch.signals)
-        return Embedded(items, context, candidates, batch.present[batch.targets])
+        return Embedded(items, context, candidates, batch.present[batch.targets], tokens)
 
 
 class RankEmbedding(nn.Embedding):
