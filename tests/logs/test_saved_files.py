@@ -51,6 +51,11 @@ WAYS = {
     "with the index": (unchanged, {"index": True}, unchanged),
     "title": (unchanged, {}, lambda text: "Export,2024-03-20,,\n\n" + text),
     "title as wide as the table": (unchanged, {}, lambda text: "a,b,c,d,e,f,g,h,i,j\n" + text),
+    "units": (
+        unchanged,
+        {},
+        lambda text: text.replace("\n", "\n,,UTC\n" if "page_id" in text else "\n,UTC\n", 1),
+    ),
     "zone named": (zoned_by_name, {}, unchanged),
     "blank rows": (unchanged, {}, lambda text: text.replace("\n", "\n\n  \n", 3) + ",,,\n"),
     "joined files": (unchanged, {}, lambda text: text + text.partition("\n")[0] + "\n"),

@@ -1,6 +1,8 @@
 """Faults that would make results wrong. `read_log` refuses the first; `inspect` lists them all."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from planogram.errors import InputError
 from planogram.logs import limits
@@ -58,6 +60,20 @@ def find_faults(source: Source, plan: Plan, grouping: Grouping) -> Iterator[Find
     for check in (_bad_values, _merged_pages, _disputes, _order_by_outcome):
         for code, message in check(source, plan, grouping):
             yield Finding(code, "error", f"{source.label}: {message}")
+
+
+def find_layouts_alike(source: Source, plan: Plan, grouping: Grouping) -> Iterator[Finding]:
+    """Names that differ only as a typo would."""
+    if "layout" not in plan.roles:
+        return
+    spellings = defaultdict(list)
+    query = f"SELECT DISTINCT layout FROM {grouping.pages} WHERE layout IS NOT NULL ORDER BY layout"
+    for (layout,) in source.database.rows(query):
+        spellings[normalize("NFKC", layout).casefold().strip(". ")].append(repr(layout))
+    for alike in spellings.values():
+        if len(alike) > 1:
+            message = f"{' and '.join(alike)} are read as different layouts. If they are one, "
+            yield Finding("layouts_alike", "warning", f"{message}spell it one way.")
 
 
 def _bad_values(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tuple[str, str]]:

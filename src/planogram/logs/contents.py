@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from planogram.errors import InputError
 from planogram.logs.cells import Cells
-from planogram.logs.checks import check_limits, find_faults
+from planogram.logs.checks import check_limits, find_faults, find_layouts_alike
 from planogram.logs.columns import RESERVED, Plan, plan_log
 from planogram.logs.findings import Finding
 from planogram.logs.names import find, folded, how_to_name
@@ -100,6 +100,7 @@ class Contents:
         if self.grouping.sessions_by_user:
             message = "Many users share a session id, so each user's sessions are told apart."
             self.findings.append(Finding("sessions_by_user", "warning", message))
+        self.findings += find_layouts_alike(self.source, self.plan, self.grouping)
         self.findings += find_faults(self.source, self.plan, self.grouping)
 
     @cached_property

@@ -3,9 +3,10 @@
 import csv
 import glob
 import io
+import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import duckdb
@@ -32,7 +33,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    skipped: int  # rows above the header
+    skipped: int  # rows above the header, or above the units that follow it
     header: list[str]
 
 
@@ -86,7 +87,21 @@ def _try(separator: str, lines: list[str]) -> tuple[tuple[bool, int, int], Diale
     at = _header_row(rows)
     header = [cell.strip() for cell in rows[at]]
     agreeing = sum(len(row) == len(header) for row in rows[at:])
-    return (len(header) > 1, agreeing - at, len(header)), Dialect(separator, at, header)
+    skipped = at + _starts_with_units(rows[at + 1 :])
+    return (len(header) > 1, agreeing - at, len(header)), Dialect(separator, skipped, header)
+
+
+def _starts_with_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has gaps, and words only where every later row has a number."""
+    if len(rows) < 2 or all(rows[0]) or not any(rows[0]):
+        return False
+    return all(
+        not re.search(r"\d", cell)
+        and all(re.match(r"[-+]?\d|$", value) for value in below)
+        and any(below)
+        for cell, *below in zip_longest(*rows, fillvalue="")
+        if cell
+    )
 
 
 def _header_row(rows: list[list[str]]) -> int:

@@ -1,15 +1,13 @@
 """What looks wrong in a log that can be read. One small check for each."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from unicodedata import normalize
 
 import numpy as np
 
 from planogram.logs.findings import Finding
 from planogram.logs.log import Log
-from planogram.logs.names import folded, listing, suggest
+from planogram.logs.names import listing, suggest
 from planogram.logs.options import ROLES
 from planogram.logs.rewards import ambiguity, ambiguous_outcomes, no_outcome
 from planogram.logs.side_tables import SIDE_KEYS
@@ -41,7 +39,6 @@ def find_oddities(
         "page_outcome_repeated": _page_outcomes_repeated(log),
         "outcome_before_page": _outcomes_before_pages(log),
         "propensities_disagree": _propensities(log) if layouts else (),
-        "layouts_alike": _layouts_alike(layouts),
         "side_table_gaps": _unmatched_ids(log),
     }
     for code, messages in warnings.items():
@@ -164,15 +161,6 @@ def _propensities(log: Log) -> Iterator[str]:
             f"{listing(odd, 3)}. Log the chance of the layout that was shown, and allowed_layouts "
             f"where the choice was narrower; or pass --ignore {header} to have it estimated."
         )
-
-
-def _layouts_alike(layouts: list[LayoutTally]) -> Iterator[str]:
-    spellings = defaultdict(list)
-    for tally in layouts:
-        spellings[folded(normalize("NFKC", tally.layout))].append(repr(tally.layout))
-    for alike in spellings.values():
-        if len(alike) > 1:
-            yield f"{' and '.join(alike)} are different layouts. If they are one, spell it one way."
 
 
 def _unmatched_ids(log: Log) -> Iterator[str]:
