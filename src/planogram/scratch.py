@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from planogram.arrays import Array
 
-MEMORY_BUDGET = 768 << 20  # bytes
+MEMORY_BUDGET = 320 << 20  # bytes
 _FILE_BYTES = 1 << 30  # arrays share sparse files, since each mapping holds a descriptor
 _ALIGNMENT = 64
 

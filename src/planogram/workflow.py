@@ -9,6 +9,7 @@ from planogram.bundle.model import Model
 from planogram.errors import InputError
 from planogram.evaluation.judge import evaluate
 from planogram.evaluation.result import Evaluation
+from planogram.evaluation.usual_segments import usual_segments
 from planogram.logs.log import Log
 from planogram.progress import note
 from planogram.team import join_team
@@ -29,12 +30,14 @@ class Trained:
 def train_and_judge(
     task: str, log: Log, output: Path, *, holdout: float | None = None, **training: Any
 ) -> Trained | None:
-    """`training` goes to `train_reranker` or `train_layout`. Under torchrun, only rank 0 answers."""
+    """`training` goes to `train_reranker` or `train_layout`. Only torchrun's rank 0 answers."""
     if holdout is None:
         usual = min(_HOLDOUT[task], _MAX_HOLDOUT_ROWS / log.n_rows)
         holdout = usual if log.n_sessions >= _MIN_SESSIONS else 0
     kept, held = log.split(holdout) if holdout else (log, None)
     team = join_team()
+    if task == "layout" and not team.leads:
+        return None  # a layout policy trains on a sample that one machine holds
     if team.leads:
         note(f"Training on {kept.n_rows:,} rows in {kept.n_sessions:,} sessions.")
     train = planogram.train_reranker if task == "rerank" else planogram.train_layout
@@ -46,7 +49,12 @@ def train_and_judge(
     evaluation = None
     if held:
         try:
-            evaluation = evaluate(model, held, curve_log=kept.sample(_MAX_HOLDOUT_ROWS))
+            evaluation = evaluate(
+                model,
+                held,
+                by=usual_segments(model, held),
+                curve_log=kept.sample(_MAX_HOLDOUT_ROWS),
+            )
         except InputError as error:  # such as no click among them; the model is still good
             note(f"The sessions set aside give no verdict. {error}")
         model = model.caught_up(held)

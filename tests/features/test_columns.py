@@ -10,12 +10,34 @@ from planogram.features.pages import Pages
 from planogram.features.vocabulary import PADDING, Vocabulary
 
 ITEMS = [
-    {"item_id": "007", "price": 3.5, "brand": "acme", "tags": ["a", "b"], "title": "Red Running shoes",
-     "added": datetime(2025, 1, 2, 3), "look": [0.5, 1.0]},
-    {"item_id": "7", "price": None, "brand": None, "tags": [], "title": None, "added": None, "look": None},
-]  # fmt: skip
-KINDS = {"price": "number", "brand": "category", "tags": "list", "title": "text", "added": "date",
-         "look": "vector", "query": "text"}  # fmt: skip
+    {
+        "item_id": "007",
+        "price": 3.5,
+        "brand": "acme",
+        "tags": ["a", "b"],
+        "title": "Red Running shoes",
+        "added": datetime(2025, 1, 2, 3),
+        "look": [0.5, 1.0],
+    },
+    {
+        "item_id": "7",
+        "price": None,
+        "brand": None,
+        "tags": [],
+        "title": None,
+        "added": None,
+        "look": None,
+    },
+]
+KINDS = {
+    "price": "number",
+    "brand": "category",
+    "tags": "list",
+    "title": "text",
+    "added": "date",
+    "look": "vector",
+    "query": "text",
+}
 
 
 def test_a_request_and_a_log_make_the_same_records():
@@ -28,9 +50,14 @@ def test_a_request_and_a_log_make_the_same_records():
     assert [column.name for column in columns.context.columns] == ["query"]
     logged = Pages.from_shard(shard, columns)
     asked = Pages.from_request(
-        columns, owner="s:s", session_id="s", page_id="p", time=0, context={"query": "red shoes"},
+        columns,
+        owner="s:s",
+        session_id="s",
+        page_id="p",
+        time=0,
+        context={"query": "red shoes"},
         items=[{**ITEMS[0], "added": "2025-01-02T04:00:00+01:00"}, {"item_id": "7"}],
-    ).candidates()  # fmt: skip
+    ).candidates()
     for field in ("item", "numbers", "tokens", "vectors", "initial"):
         np.testing.assert_array_equal(asked.rows[field], logged.rows[field])
     for field in ("owner", "session", "key", "tokens"):

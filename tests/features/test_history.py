@@ -35,13 +35,20 @@ def frame():
                 late = time + int(rng.integers(1, 500))
                 rows.append(
                     {
-                        "user_id": user, "session_id": f"{user}{session}", "page_id": f"{user}{page}",
-                        "timestamp": time, "item_id": f"i{item}", "position": slot, "shown": shown,
-                        "hidden_at": None if shown else late, "click": click,
-                        "click_at": late if click else None, "price": float(item),
+                        "user_id": user,
+                        "session_id": f"{user}{session}",
+                        "page_id": f"{user}{page}",
+                        "timestamp": time,
+                        "item_id": f"i{item}",
+                        "position": slot,
+                        "shown": shown,
+                        "hidden_at": None if shown else late,
+                        "click": click,
+                        "click_at": late if click else None,
+                        "price": float(item),
                         "tags": [f"t{item % 2}", f"u{item % 3}"],
                     }
-                )  # fmt: skip
+                )
     return pd.DataFrame(rows)
 
 

@@ -97,7 +97,7 @@ class Reranker(Model):
                 "This model orders items, but the log has no item_id column. "
                 "Name it with --column item_id=NAME."
             )
-        rows = self.columns.shard_rows
+        rows = min(self.columns.shard_rows, -(-log.n_rows // part[1]))
         if log.n_rows <= rows and part == (0, 1):
             loaded = list(self._load(log.shards(rows)))
             everything, mine = iter(loaded), iter(loaded)

@@ -25,7 +25,7 @@ class Recipe(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower):
         raise NotImplementedError
 
 
-class Trees(Recipe):
+class Trees(Recipe, frozen=True):
     """A LightGBM model's raw score."""
 
     file: str
@@ -37,7 +37,7 @@ class Trees(Recipe):
         )
 
 
-class Network(Recipe):
+class Network(Recipe, frozen=True):
     """A graph from a `Batch` to one value, or several, for each [target, slot]."""
 
     file: str
@@ -53,7 +53,7 @@ class Network(Recipe):
         return score
 
 
-class Expectation(Recipe):
+class Expectation(Recipe, frozen=True):
     """An item's expected reward if it is looked at, tilted by its worth to the rest of the session.
 
     That is the chance of engagement times the reward given engagement. The network gives the
@@ -71,7 +71,7 @@ class Expectation(Recipe):
     def open(self, files: Files, schema: Schema) -> Scorer:
         network = self.network.open(files, schema)
         shares = (self.chance_trees, self.chance_share), (self.value_trees, self.value_share)
-        blends = [(trees and trees.open(files, schema), share) for trees, share in shares]
+        blends = [(trees.open(files, schema) if trees else None, share) for trees, share in shares]
 
         def score(encoded: Encoded, pages: Array) -> Array:
             parts = network(encoded, pages).astype("f8").T

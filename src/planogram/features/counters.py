@@ -158,7 +158,7 @@ class Counters:
         new = counts.amounts[:, None].repeat(len(HALF_LIVES), axis=1)
         old_ticks, old_item = self.keys & LAST_TICK, self.keys >> 32
         gaps = np.diff(old_ticks, prepend=0).clip(0)
-        # Running sums are turned back into what each cell added, so that old and new can interleave.
+        # Running sums go back to what each cell added, so that old and new can interleave.
         added = self.sums.astype("f8")
         follows = np.flatnonzero(~changes(old_item))
         added[follows] -= self.sums[follows - 1] * _decay(gaps[follows])

@@ -94,7 +94,7 @@ class History:
 
     def shown_by_next_page(self) -> Array:
         """Each row's exposure as it was known when its owner's next page was asked for."""
-        shown = self.shown.copy()
+        shown: Array = self.shown.copy()
         late = self.not_yet_hidden.row[self.not_yet_hidden.ago == 1]
         shown[late] = self.exposure[late]
         return shown

@@ -7,7 +7,7 @@ from planogram.features.cells import MISSING
 
 
 def token_overlap(asked: Array, offered: Array) -> Array:
-    """The share of each row's `asked` tokens that are among its `offered`. Both are [row, place]."""
+    """The share of each row's `asked` tokens among its `offered`. Both are [row, place]."""
     present = asked != MISSING
     found = (asked[:, :, None] == offered[:, None, :]).any(axis=2) & present
     share: Array = found.sum(axis=1) / present.sum(axis=1).clip(1)

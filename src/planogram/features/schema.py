@@ -96,7 +96,7 @@ class Schema:
 
     @cached_property
     def followed_places(self) -> tuple[Array, Array]:
-        """The places in an item's tokens that history follows, and which followed column each is."""
+        """The places in an item's tokens that history follows, and each one's followed column."""
         columns = self.columns.item.token_columns
         places = np.flatnonzero(np.isin(columns, self.facts.followed))
         return places, np.searchsorted(self.facts.followed, columns[places])

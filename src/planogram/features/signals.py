@@ -1,4 +1,4 @@
-"""The numbers made for each candidate: from its page, its item's counters and the shopper's past."""
+"""The numbers made for each candidate, from its page, its counters and the shopper's past."""
 
 from collections.abc import Iterator
 
@@ -94,7 +94,7 @@ def page_signals(history: History, schema: Schema) -> Named:
 
 
 def _item_rates(counted: Reading, schema: Schema) -> Named:
-    """How often the item was shown, and its outcomes over what its slots would lead one to expect."""
+    """How often the item was shown, and its outcomes over what its slots usually earn."""
     facts, outcomes = schema.facts, schema.columns.outcomes
     lives = list(HALF_LIVES) if facts.spans_time else ["ever"]
     sums = counted.sums[:, : len(lives)].T  # [signal, half-life, row]

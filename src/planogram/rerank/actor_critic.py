@@ -1,4 +1,4 @@
-"""PISDR's reinforcement stage: TD learning of the critic, whose gradient tilts the actor's order."""
+"""PISDR's reinforcement stage: TD learning of a critic, whose gradient tilts the actor."""
 
 import copy
 from collections.abc import Callable
@@ -83,7 +83,8 @@ class ActorCritic(nn.Module):
         gain = (action * surplus).sum(1).mean() / scale
         # Cross-entropy from the predicted chances, to second order: this form holds back any tilt.
         drift = tilt.square() / 2 * masked_mean(logit.sigmoid() * (-logit).sigmoid(), views.present)
-        return masked_mean(drift, views.present) - self.aims.critic_weight * gain
+        loss: Tensor = masked_mean(drift, views.present) - self.aims.critic_weight * gain
+        return loss
 
     def move_targets(self, _step: int) -> None:
         slow = [*self.target_tilt.parameters(), *self.target_critic.parameters()]

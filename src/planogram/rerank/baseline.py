@@ -28,7 +28,7 @@ def start_at_base_rate(output: nn.Linear, task: Task) -> None:
     """Set a click logit's bias. Else the hidden layers are spent on finding the base rate."""
     labels = task.data.shards[0].labels
     rate = (labels.engaged.sum() + 1) / (task.attention(labels.slot[labels.known]).sum() + 2)
-    output.bias.data.fill_(logit(min(rate, 0.9)))
+    output.bias.data[0] = float(logit(min(rate, 0.9)))
 
 
 class Worth(nn.Module):

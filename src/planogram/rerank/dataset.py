@@ -1,5 +1,6 @@
 """A log made ready for training: encoded shards, labels, and which sessions validate."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -68,7 +69,9 @@ def build_dataset(
         schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})
     everything: Iterable[Pages] = sample
     if sum(map(len, sample)) < log.n_pages or team.size > 1:
-        rows = min(columns.shard_rows, log.n_rows // team.size + 1)
+        # Each member gets as many shards as the others, so that an epoch is the same for all.
+        n_shards = team.size * math.ceil(log.n_rows / columns.shard_rows / team.size)
+        rows = log.n_rows // n_shards + 1
         tables = log.shards(rows, part=(team.rank, team.size))
         everything = (Pages.from_shard(table, columns).candidates() for table in tables)
     del sample
@@ -81,13 +84,17 @@ def build_dataset(
             shards.append(Pages(scratch.keep(pages.pages), scratch.keep(pages.rows)))
             advance()
     if team.size > 1:
+        if not all(team.gather(len(shards))):
+            raise InputError(f"The log has too few users to share among {team.size} processes.")
         counts = [part.kept_in(scratch) for part in team.exchange(counts)]
     counters = Counters.build(counts, scratch)
     del counts, everything
 
     end_time = end_seconds(log)
     since = None if log.has("user_id") else (end_time or sys.float_info.max) - OPEN_SESSION_SECONDS
-    remembered = last_pages(team.gather(last_pages(shards, since)), since)
+    remembered = last_pages(shards, since)
+    if team.size > 1:
+        remembered = last_pages(team.gather(remembered), since)
     fingerprints = list(team.exchange([pages.fingerprints() for pages in shards]))
     read = (
         partial(_as_of, counters)
@@ -101,9 +108,11 @@ def build_dataset(
             labels = Labels.of(pages, schema, end_time).kept_in(scratch)
             is_labelled = np.bincount(pages.page_of_row, labels.known, len(pages)) > 0
             validates = np.isin(pages.pages["session"], validating)
-            split = (np.flatnonzero(is_labelled & part) for part in (~validates, validates))
+            training, validation = (
+                np.flatnonzero(is_labelled & part) for part in (~validates, validates)
+            )
             encoded = encode_shard(pages, schema, read, scratch)
-            ready.append(Shard(encoded, labels, *split, owners=pages.pages["owner"].copy()))
+            ready.append(Shard(encoded, labels, training, validation, pages.pages["owner"].copy()))
             advance()
 
     thinned = counters.thinned(MAX_CELLS, MAX_ITEMS)

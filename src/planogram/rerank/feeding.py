@@ -94,7 +94,7 @@ class Feeder:
         return np.random.default_rng([self._task.run.seed, epoch])
 
     def _epoch(self, epoch: int) -> Iterator[tuple[Shard, Array]]:
-        """One shard at a time, so that the disk is read in order. Each is a random set of owners."""
+        """One shard at a time, so that the disk is read in order. Each has random owners."""
         rng = self._rng(epoch)
         for index in rng.permutation(len(self._shards)):
             shard = self._shards[index]

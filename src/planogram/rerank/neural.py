@@ -69,7 +69,7 @@ class Trainer:
         early_stopping: bool = True,
         after_step: Callable[[int], None] | None = None,
     ) -> None:
-        """Minimise `loss`. Keep the weights with the least `validation_loss`, by default the same."""
+        """Minimise `loss`. Keep the weights with the least `validation_loss`, or else `loss`."""
         settings, per_epoch = self.settings, self.feeder.steps_per_epoch
         steps = math.ceil(per_epoch * (epochs or self.epochs))
         check_every = min(max(per_epoch // 2, 25), max(250, steps // 20))
@@ -81,7 +81,7 @@ class Trainer:
             patience=settings.patience,
             anneal=True,
             averaging=1 - 1 / min(check_every, 200),
-            # On a CPU, each new batch shape compiles bfloat16 kernels, which only wide layers repay.
+            # On a CPU each new batch shape compiles bfloat16 kernels; only wide layers repay it.
             mixed_precision=self.device.type == "cuda" or settings.width >= 256,
         )
         fit(

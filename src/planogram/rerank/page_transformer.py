@@ -32,7 +32,7 @@ class PageTransformer(nn.Module):
     def forward(
         self, batch: Batch[Tensor], states: Tensor, shown: Tensor, clicked: Tensor
     ) -> Tensor:
-        """All are [page, width]: each page's state, what it showed, and the clicks since the last."""
+        """All are [page, width]: a page's state, what it showed, and clicks since the last."""
         index = torch.ones_like(batch.depth).cumsum(0) - 1
         previous = pick(shown, (index - 1).clamp(min=0))
         past = torch.stack(

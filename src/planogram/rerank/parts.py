@@ -146,9 +146,12 @@ class TransformerLayer(nn.Module):
         self.heads, self.head_width = heads, width // heads
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.combine = nn.Linear(width, width)
-        self.feed = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width))
+        narrow = nn.Linear(2 * width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(inplace=True), narrow
+        )
         self.dropout = nn.Dropout(dropout)
-        for last in (self.combine, self.feed[1][-1]):  # a new layer starts near the identity
+        for last in (self.combine, narrow):  # a new layer starts near the identity
             last.weight.data *= 0.1
             last.bias.data.zero_()
 

@@ -13,6 +13,7 @@ from planogram.errors import InputError
 from planogram.features.batches import Batch
 from planogram.features.pages import CONTEXT_PAGES, HISTORY_PAGES
 from planogram.rerank.actor_critic import ActorCritic, Aims
+from planogram.rerank.baseline import start_at_base_rate
 from planogram.rerank.click_model import ClickModel
 from planogram.rerank.critic import Tilt, Views
 from planogram.rerank.feeding import Example
@@ -126,7 +127,7 @@ class Pisdr(nn.Module):
         return Views(state, traits, embedded.present, self.actor(state, items))
 
     def _recall(self, items: Tensor, clicked: Tensor, ago: Tensor) -> Tensor:
-        """Each candidate attends to the user's clicked items, and is compared with what it finds."""
+        """Each candidate attends to the clicked items, and is compared with what it finds."""
         bias = pick(self.click_age, ago) + (ago == 0) * MASKED
         affinity = items @ self.click_key(clicked).transpose(1, 2) * items.shape[-1] ** -0.5
         weights = (affinity + bias[:, None]).softmax(-1) * (ago > 0)[:, None]
@@ -139,9 +140,11 @@ def fit_network(task: Task, settings: PisdrSettings) -> tuple[Network, bytes]:
     encoder, per_epoch = trainer.encoder(), trainer.feeder.steps_per_epoch
     if settings.pretrain and not task.run.warm_weights:
         clicks = ClickModel(encoder, settings.width)
+        start_at_base_rate(clicks.output, task)
         epochs = min(_PRETRAINING_STEPS / per_epoch, trainer.epochs / 4, 1)
         trainer.fit(clicks, "embeddings", clicks.loss, epochs=epochs, early_stopping=False)
     network = Pisdr(encoder, settings)
+    start_at_base_rate(network.actor.output, task)
 
     def loss(example: Example) -> Tensor:
         logit, log_value = network.views(example.batch).expected.unbind(-1)

@@ -50,9 +50,9 @@ def train_reranker(
     if seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
     earlier = load(warm_start) if isinstance(warm_start, str | Path) else warm_start
-    read, weights = read_for_training(
-        earlier.read(log) if earlier else log, reward or (earlier and earlier.reward)
-    )
+    if earlier:
+        log, reward = earlier.read(log), reward or earlier.reward
+    read, weights = read_for_training(log, reward)
     run = Run(seed, callback, team=join_team())
     schema = _schema_to_keep(earlier, method, read, weights) if earlier else None
     data = build_dataset(read, weights, run.team, schema)
@@ -146,7 +146,7 @@ def _position_curve(data: Dataset, run: Run) -> Array:
         )
         for shard in data.shards
     )
-    curve = estimate_curve(np.sum(run.team.gather(counts), axis=0))
+    curve = estimate_curve(np.array(run.team.gather(counts)).sum(axis=0))
     slots = max(run.team.gather(max(int(shard.labels.slot.max()) for shard in data.shards)))
     return curve.attention(slots) if curve.measured else np.zeros(0)
 
@@ -167,7 +167,7 @@ def _schema_to_keep(earlier: Model, method: str, log: Log, reward: Mapping[str, 
 
 
 def _carried_over(weights: Mapping[str, Array], old: Schema, new: Schema) -> dict[str, Array]:
-    """The weights, with each embedding moved to its value's new code. New values start as unseen."""
+    """The weights, with each embedding at its value's new code. New values start as unseen."""
     moves = {
         "item_tokens.table.weight": new.item_vocabulary.codes_in(old.item_vocabulary),
         "context_tokens.table.weight": new.context_vocabulary.codes_in(old.context_vocabulary),

@@ -1,0 +1,81 @@
+"""Each stage of re-ranking at one size and at ten times that size, beside pandas and LightGBM.
+
+python -m benchmarks.pipeline [ROWS]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import lightgbm
+import pandas as pd
+import pyarrow.parquet as pq
+
+import planogram
+from benchmarks import handmade
+from benchmarks.markdown import print_table
+from benchmarks.processes import measure
+from benchmarks.scale import ROWS_PER_SESSION
+from planogram.rerank.auto import AutoSettings
+from planogram.rerank.dataset import build_dataset
+from planogram.rerank.train import fit_reranker
+from planogram.threads import usable_cores
+from planogram.training.run import Run
+
+
+def lambdamart(frame, features):
+    order = frame["page"].argsort(kind="stable")
+    rows = lightgbm.Dataset(
+        features.iloc[order], frame["click"].iloc[order], group=frame.groupby("page").size()
+    )
+    return lightgbm.train({**handmade.PARAMETERS, "num_threads": usable_cores()}, rows, 200)
+
+
+def stages(folder: Path, rows: int) -> dict[str, float]:
+    path, seconds = folder / "log.parquet", {}
+    pq.write_table(planogram.simulate(rows // ROWS_PER_SESSION, seed=77, shop_seed=77), path)
+
+    def timed(name, work, *arguments):
+        began = time.perf_counter()
+        result = work(*arguments)
+        seconds[name] = time.perf_counter() - began
+        return result
+
+    log = timed("Read and check", planogram.read_log, path)
+    data = timed("Features", build_dataset, log, {"click": 1.0})
+    model = timed("Train `auto`", fit_reranker, log, data, "auto", AutoSettings(), Run())
+    timed("Predict, Python", model.predict, path)
+    model.save(folder / "model")
+    predict = measure("predict", folder / "model", path, "-o", folder / "out.parquet")
+    seconds["Predict, command line"] = predict.seconds
+    frame = timed("Peer: pandas reads", pd.read_parquet, path)
+    features = timed("Peer: pandas group-bys", handmade.build_features, frame)
+    timed("Peer: 200 LambdaMART trees", lambdamart, frame, features)
+    return seconds
+
+
+def main() -> None:
+    small = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [stages(Path(folder), rows) for rows in (small, 10 * small)]
+    rows = [(name, *(f"{run[name]:.2f}" for run in runs)) for name in runs[0]]
+    for name, top, bottom in (
+        (
+            "File to arrays: pandas over ours",
+            ["Peer: pandas reads", "Peer: pandas group-bys"],
+            ["Read and check", "Features"],
+        ),
+        (
+            "File to `auto` model, over 200 trees",
+            ["Read and check", "Features", "Train `auto`"],
+            ["Peer: 200 LambdaMART trees"],
+        ),
+    ):
+        ratios = (sum(map(run.get, top)) / sum(map(run.get, bottom)) for run in runs)
+        rows.append((f"**{name}**", *(f"{ratio:.1f}×" for ratio in ratios)))  # noqa: RUF001
+    print_table(["Seconds", f"{small:,} rows", f"{10 * small:,} rows"], rows)
+
+
+if __name__ == "__main__":
+    main()
