@@ -4,7 +4,6 @@ Click rates and real gains are drawn from the Upworthy Research Archive.
 """
 
 import argparse
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -144,14 +143,18 @@ def whole_logs(rng, runs):
     print_table(header, [[runs, *np.sum(found, axis=0)]])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--logs", type=int, default=60)
-    options = parser.parse_args()
+def main(runs=1000, logs=60):
     if not UPWORTHY.exists():
-        sys.exit(f"Skipped: the Upworthy counts are not in {UPWORTHY}.")
-    false_winners(np.random.default_rng(11), options.runs)
-    power(np.random.default_rng(12), options.runs)
-    heavy_tails(np.random.default_rng(14), options.runs)
-    whole_logs(np.random.default_rng(13), options.logs)
+        print(f"Skipped: the Upworthy counts are not in {UPWORTHY}.")
+        return
+    false_winners(np.random.default_rng(11), runs)
+    power(np.random.default_rng(12), runs)
+    heavy_tails(np.random.default_rng(14), runs)
+    whole_logs(np.random.default_rng(13), logs)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
+    parser.add_argument("--runs", type=int, help="simulated experiments for each figure")
+    parser.add_argument("--logs", type=int, help="whole logs, each read by `abtest` daily")
+    main(**vars(parser.parse_args()))

@@ -96,9 +96,9 @@ def score_gap(ports, bodies):
     return np.abs(np.diff(scores, axis=0)).max()
 
 
-def main(options, folder, stack):
+def measure(folder, stack, sessions, seconds_each, sizes):
     port = free_port()
-    command = [sys.executable, "-m", "benchmarks.serving_peer", folder, port, options.sessions]
+    command = [sys.executable, "-m", "benchmarks.serving_peer", folder, port, sessions]
     peer = stack.enter_context(running(command))
     wait_for(lambda: listens(port) or peer.poll() is not None, 1200)
     models, redis = (folder / "reranker", folder / "policy"), stack.enter_context(redis_server())
@@ -114,9 +114,9 @@ def main(options, folder, stack):
     print(f"Largest gap between their scores: {gap:.1g}\n")
 
     rows = []
-    for items in options.items:
+    for items in sizes:
         bodies, rates = bodies_of(items), []
-        seconds = options.seconds * (2 if items == 50 else 1)
+        seconds = seconds_each * (2 if items == 50 else 1)
         for name, port in ports.items():
             median, tail = latency(port, bodies, seconds)
             rates.append(throughput(port, bodies, seconds, folder))
@@ -132,10 +132,14 @@ def main(options, folder, stack):
     )
 
 
+def main(sessions=1000, seconds=2, items=(10, 50, 300)):
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        measure(Path(scratch), stack, sessions, seconds, items)
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sessions", type=int, default=1000, help="in the training log")
-    parser.add_argument("--seconds", type=int, default=2, help="for each figure; twice at 50 items")
-    parser.add_argument("--items", type=int, nargs="+", default=[10, 50, 300])
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as opened:
-        main(parser.parse_args(), Path(scratch), opened)
+    parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
+    parser.add_argument("--sessions", type=int, help="in the training log")
+    parser.add_argument("--seconds", type=int, help="for each figure; twice as long at 50 items")
+    parser.add_argument("--items", type=int, nargs="+")
+    main(**vars(parser.parse_args()))

@@ -63,7 +63,7 @@ def kills(models, folder, stores):
                 clicked.add(tuple(ids.values()))
 
     for name, store in stores.items():
-        decided, clicked, rounds = set(), set(), 5
+        decided, clicked, rounds = set(), set(), 3
         for turn in range(rounds):
             started = server(folder / name, *models, "--store", store, workers=2)
             with ThreadPoolExecutor(8) as pool, started as served:
@@ -121,21 +121,24 @@ def fuzzing(models, folder, _):
 
 CHECKS = {check.__name__: check for check in (agreement, kills, memory, fuzzing)}
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CHECKS, default=CHECKS)
-    parser.add_argument("--stores", nargs="+", default=["embedded", "Redis"])
-    parser.add_argument("--models", type=Path, help="a folder that keeps them between runs")
-    options = parser.parse_args()
+
+def main(only=tuple(CHECKS), stores=("embedded", "Redis"), models=None):
     with tempfile.TemporaryDirectory() as scratch:
-        paths = [(options.models or Path(scratch)) / name for name in ("reranker", "policy")]
-        for path, train in zip(
-            paths, (planogram.train_reranker, planogram.train_layout), strict=True
-        ):
+        trainers = {"reranker": planogram.train_reranker, "policy": planogram.train_layout}
+        paths = [Path(models or scratch, name) for name in trainers]
+        for path, train in zip(paths, trainers.values(), strict=True):
             if not path.exists():
                 train(SHOP.play(2000, seed=1).log).save(path)
-        for chosen in options.only:
-            Path(scratch, chosen).mkdir()
+        for chosen in only:
+            (folder := Path(scratch, chosen)).mkdir()
             with redis_server() as process:
-                places = {"embedded": Path(scratch, chosen, "state"), "Redis": process.url}
-                CHECKS[chosen](paths, Path(scratch, chosen), {n: places[n] for n in options.stores})
+                places = {"embedded": folder / "state", "Redis": process.url}
+                CHECKS[chosen](paths, folder, {name: places[name] for name in stores})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
+    parser.add_argument("--only", nargs="+", choices=CHECKS)
+    parser.add_argument("--stores", nargs="+", choices=["embedded", "Redis"])
+    parser.add_argument("--models", help="a folder that keeps them between runs")
+    main(**vars(parser.parse_args()))

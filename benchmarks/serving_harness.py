@@ -109,7 +109,9 @@ def server(log_dir, *arguments, workers=1, port=0):
     command = [sys.executable, "-m", "planogram", "serve", *arguments, "--json"]
     command += ["--port", port, "--workers", workers, "--log-dir", log_dir]
     with running(command, stdout=subprocess.PIPE) as process:
-        process.port = int(json.loads(process.stdout.readline())["url"].rpartition(":")[2])
+        announcement = process.stdout.readline()
+        assert announcement, "the server did not start; its standard error says why"
+        process.port = int(json.loads(announcement)["url"].rpartition(":")[2])
         process.workers = lambda: _workers(process.pid)
         wait_for(lambda: _listeners(process.port) >= workers, START_SECONDS)
         yield process

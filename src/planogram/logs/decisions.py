@@ -190,7 +190,8 @@ def _table_query(connection: duckdb.DuckDBPyConnection) -> str:
             FROM slots
         ) s
         JOIN (
-            SELECT * EXCLUDE (items, positions, context), json_extract(context, {pointers}) AS shared
+            SELECT * EXCLUDE (items, positions, context),
+                json_extract(context, {pointers}) AS shared
             FROM decisions
         ) p USING (page)
         LEFT JOIN totals t ON t.page = s.page AND t.item IS NOT DISTINCT FROM s.item
