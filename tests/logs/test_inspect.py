@@ -50,6 +50,7 @@ def test_each_fault_of_an_item_log_is_found(items, spoil, code):
         (lambda f: f, set()),
         (lambda f: pd.concat([f, f[:1]]), {"duplicates"}),
         (lambda f: f.assign(session_id=f.session_id.mask(f.index < 120, "bot")), {"bot_sessions"}),
+        (lambda f: f.assign(page_id=f.index // 2), {"duplicates"}),
         (lambda f: f.assign(propensity=0.2), {"propensities_disagree"}),
         (lambda f: f.assign(propensity=0.9), {"propensities_disagree"}),
         (lambda f: f.drop(columns="allowed_layouts").replace("list", "Grid"), {"layouts_alike"}),

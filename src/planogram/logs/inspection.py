@@ -61,7 +61,10 @@ def inspect(log: LogSource, **arguments: Unpack[ReadArguments]) -> Inspection:
     rate_of = "click" if "click" in read.outcomes else next(iter(read.outcomes), None)
     outcomes, layouts = tally_outcomes(read), tally_layouts(read, rate_of)
     lengths = session_lengths(read)
-    has_pages = all(finding.code != "empty_page_id" for finding in read.findings)
+    broken = (
+        {"empty_page_id"} if read.has("item_id") else {"empty_page_id", "duplicates", "one_page_id"}
+    )
+    has_pages = all(finding.code not in broken for finding in read.findings)
     left_out = unusable_features(read, read.outcomes) if has_pages else {}
     findings = [
         *read.findings,

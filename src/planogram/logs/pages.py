@@ -30,32 +30,12 @@ def group_pages(database: Database, typed: str, plan: Plan, n_rows: int, exact: 
     """`exact` says that session ids are known to be unique across users."""
     by_user = not exact and _sessions_repeat_across_users(database, typed, plan)
     rows = _with_keys(database, typed, plan, by_user)
-    roles = [role for role in PAGE_ROLES if role in plan.roles]
-    disputes = "".join(
-        f"WHEN min({role}) <> max({role}) THEN '{role}' "
-        for role in roles
-        if role in ("layout", "variant", "randomized", "user_id")
-        or (role == "propensity" and "layout" in roles)
-    )
-    pages = f"""SELECT _scope, page_id, min(_session) AS _session, count(*)::INTEGER AS _size,
-            min(_row) AS _first_row,
-            {"min(timestamp)" if "timestamp" in plan.roles else "NULL::TIMESTAMP"} AS timestamp,
-            {f"CASE {disputes} END" if disputes else "NULL::VARCHAR"} AS _disputed
-            {", max(initial_position) >= 0 AS _ranked" * ("initial_position" in plan.roles)}
-            {"".join(f", max({role}) AS {role}" for role in roles)}
-        FROM {rows} GROUP BY _scope, page_id"""
+    pages = _with_sessions(database, _pages(database, rows, plan), plan)
     order = page_order(plan)
-    owner = "'s:' || session_id"
-    if "user_id" in roles:
-        first_user = f"arg_min_null(user_id, ({order})) OVER (PARTITION BY session_id)"
-        owner = f"coalesce('u:' || {first_user}, {owner})"
     # In a large log, neighbouring owners should be strangers, even if ids rise with time.
     buckets = n_rows // _ROWS_IN_BUCKET
     mixed = f"hash(_owner) % {buckets}, " if buckets > 1 else ""
-    table = database.table(
-        f"""SELECT * EXCLUDE (_session), {owner} AS _owner FROM ({_with_sessions(pages, plan)})
-        ORDER BY {mixed}_owner, {order}"""
-    )
+    table = database.table(f"{_with_owners(database, pages, plan)} ORDER BY {mixed}_owner, {order}")
     return Grouping(rows, database.view(f"SELECT rowid AS _page, * FROM {table}"), by_user)
 
 
@@ -98,17 +78,59 @@ def _with_keys(database: Database, typed: str, plan: Plan, by_user: bool) -> str
     )
 
 
-def _with_sessions(pages: str, plan: Plan) -> str:
+def _pages(database: Database, rows: str, plan: Plan) -> str:
+    roles = [role for role in PAGE_ROLES if role in plan.roles]
+    time = "timestamp" if "timestamp" in plan.roles else "NULL::TIMESTAMP"
+    if "item_id" not in plan.roles:
+        return database.view(
+            f"""SELECT _scope, page_id, _session, 1 AS _size, _row AS _first_row,
+                {time} AS timestamp, NULL::VARCHAR AS _disputed, false AS _ranked
+                {"".join(f", {role}" for role in roles)} FROM {rows}"""
+        )
+    disputes = "".join(
+        f"WHEN min({role}) <> max({role}) THEN '{role}' "
+        for role in roles
+        if role in ("layout", "variant", "randomized", "user_id")
+        or (role == "propensity" and "layout" in roles)
+    )
+    ranked = "max(initial_position) >= 0" if "initial_position" in plan.roles else "false"
+    return database.table(
+        f"""SELECT _scope, page_id, any_value(_session) AS _session, count(*)::INTEGER AS _size,
+            min(_row) AS _first_row, min({time}) AS timestamp, {ranked} AS _ranked,
+            {f"CASE {disputes} END" if disputes else "NULL::VARCHAR"} AS _disputed
+            {"".join(f", max({role}) AS {role}" for role in roles)}
+        FROM {rows} GROUP BY _scope, page_id"""
+    )
+
+
+def _with_sessions(database: Database, pages: str, plan: Plan) -> str:
     """Give a session to each page that names none: its user's run of pages, or its own."""
-    if "user_id" not in plan.roles:
-        return f"SELECT *, coalesce(_session, page_id) AS session_id FROM ({pages})"
-    if "timestamp" not in plan.roles:
+    own = "coalesce(_session, page_id)"
+    if "user_id" in plan.roles:
         own = "coalesce(_session, user_id || '/' || page_id, page_id)"
-        return f"SELECT *, {own} AS session_id FROM ({pages})"
-    named = "_session IS NOT NULL OR user_id IS NULL"
-    return f"""WITH pages AS MATERIALIZED ({pages})
-        SELECT *, coalesce(_session, page_id) AS session_id FROM pages WHERE {named}
-        UNION ALL {sessions_by_gap(f"(FROM pages WHERE NOT ({named}))", "session_id")}"""
+    named = f"SELECT *, {own} AS session_id FROM {pages}"
+    unnamed = "_session IS NULL AND user_id IS NOT NULL"
+    timed = {"user_id", "timestamp"} <= plan.roles.keys()
+    if not (timed and database.rows(f"SELECT 1 FROM {pages} WHERE {unnamed} LIMIT 1")):
+        return database.view(named)
+    by_gap = sessions_by_gap(f"(FROM {pages} WHERE {unnamed})", "session_id")
+    return database.table(f"{named} WHERE NOT ({unnamed}) UNION ALL {by_gap}")
+
+
+def _with_owners(database: Database, pages: str, plan: Plan) -> str:
+    """A session belongs to the user on its first page, so that a later login changes nothing."""
+    chosen = "SELECT p.* EXCLUDE (_session)"
+    if "user_id" not in plan.roles:
+        return f"{chosen}, 's:' || session_id AS _owner FROM {pages} p"
+    changing = f"""SELECT hash(session_id) AS session FROM {pages} GROUP BY session
+        HAVING min(hash(user_id)) <> max(hash(user_id))"""
+    firsts = database.table(
+        f"""SELECT session_id, arg_min_null(user_id, ({page_order(plan)})) AS first_user
+        FROM {pages} WHERE hash(session_id) IN ({changing}) GROUP BY session_id"""
+    )
+    user = "CASE WHEN f.session_id IS NULL THEN user_id ELSE first_user END"
+    return f"""{chosen}, coalesce('u:' || {user}, 's:' || p.session_id) AS _owner
+        FROM {pages} p LEFT JOIN {firsts} f ON f.session_id = p.session_id"""
 
 
 def sessions_by_gap(pages: str, column: str) -> str:
