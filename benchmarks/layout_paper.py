@@ -6,7 +6,8 @@ python -m benchmarks.layout_paper
 from benchmarks.markdown import print_table
 from planogram.layout.paper_table import paper_table
 
-if __name__ == "__main__":
+
+def main():
     rows = [
         (
             cell.platform,
@@ -23,3 +24,7 @@ if __name__ == "__main__":
     ]
     header = ["Platform", "Logger", "GT", "Agent", "Improvement", "True, per request"]
     print_table([*header, "True, per session", "`evaluate`"], rows)
+
+
+if __name__ == "__main__":
+    main()

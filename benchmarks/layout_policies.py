@@ -10,8 +10,8 @@ from planogram.simulation.layout_rules import LAYOUTS
 from planogram.simulation.layout_shop import greedy
 from planogram.simulation.layout_visits import draw
 
-# Methods and intervals were tuned on the other families, with seeds below 100.
-UNTUNED_FAMILIES = ("wear", "nurture", "interaction", "masks", "mixed")
+# docs/benchmarks/layouts.md says what was tuned on which shops.
+TEST_FAMILIES = ("wear", "nurture", "interaction", "masks", "mixed")
 LOGGERS = ("uniform", "blr", "nearly-deterministic")
 CACHE = Path(__file__).parent / ".cache" / "layouts"
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 import planogram
 from benchmarks import peers
-from benchmarks.layout_policies import LOGGERS, UNTUNED_FAMILIES, cached
+from benchmarks.layout_policies import LOGGERS, TEST_FAMILIES, cached
 from benchmarks.markdown import print_table
 from planogram.bundle.layout_policy import LayoutPolicy
 from planogram.bundle.layout_scorers import GRAPH
@@ -29,7 +29,7 @@ SESSIONS, ROLLOUTS, PEER_STEPS = 50_000, 1_000, 5_000
 PEER_SETTINGS = (32, 6.25e-5, 0.5)
 SHOPS = [
     (family, 100 + number, LOGGERS[number % 3])
-    for number, family in enumerate([*UNTUNED_FAMILIES, UNTUNED_FAMILIES[0]])
+    for number, family in enumerate([*TEST_FAMILIES, TEST_FAMILIES[0]])
 ]
 COLUMNS = {
     "auto": "auto",
@@ -94,7 +94,7 @@ def thin_logs():
 
     rows = []
     for logger in LOGGERS:
-        shops = [(family, seed, logger) for family in UNTUNED_FAMILIES for seed in (200, 201)]
+        shops = [(family, seed, logger) for family in TEST_FAMILIES for seed in (200, 201)]
         regret, lift = np.array([cached(("thin", *shop), measure, *shop) for shop in shops]).T
         figures = f"{regret.mean():.2f}", f"{lift.mean():+.1%}", f"{lift.min():+.1%}"
         rows.append((logger, len(shops), *figures, int((lift < -0.01).sum())))
@@ -121,7 +121,11 @@ def speed():
     print_table([f"{len(table):,} pages", "Seconds", "Steps a second"], rows)
 
 
-if __name__ == "__main__":
+def main(names=()):
     studies = {"regret": regrets, "thin": thin_logs, "speed": speed}
-    for name in sys.argv[1:] or studies:
+    for name in names or studies:
         studies[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

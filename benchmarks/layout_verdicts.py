@@ -8,7 +8,7 @@ import numpy as np
 import planogram
 from benchmarks.layout_policies import (
     LOGGERS,
-    UNTUNED_FAMILIES,
+    TEST_FAMILIES,
     cached,
     log_with_choices,
     ten_policies,
@@ -20,7 +20,7 @@ from planogram.layout.train import training_steps
 from planogram.logs.sources import open_source
 from planogram.simulation.layout_shop import LayoutShop
 
-SHOPS = [(family, 300 + n, LOGGERS[n % 3]) for n, family in enumerate(UNTUNED_FAMILIES * 2)]
+SHOPS = [(family, 310 + n, LOGGERS[n % 3]) for n, family in enumerate(TEST_FAMILIES * 2)]
 STUDIES = {
     "50,000 sessions": (50_000, True, SHOPS),
     "5,000 sessions": (5_000, True, SHOPS[:3]),

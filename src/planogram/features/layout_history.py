@@ -8,10 +8,11 @@ import numpy as np
 from planogram.arrays import Array, changes, run_starts
 from planogram.features.pages import HISTORY_PAGES, Pages, take_records
 
-LAYOUT_GROUPS = ("times shown", "shown once", "shown twice", "shown 4 times", "last", "recent")
 OUTCOME_GROUPS = ("on the last page", "pages this session", "amount this session", "earlier rate")
 _CHUNK = 4096
-_RECENCY = 0.6  # a layout's weight in "recent", for each page since
+_TIMES = (1, 2, 4)  # whether a layout has been shown this often
+_FADES = (0.0, 0.5, 0.8)  # what is left of a showing after each further page
+LAYOUT_GROUPS = 1 + len(_TIMES) + len(_FADES)
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,11 @@ def layout_history(window: Window, shown: Array, layouts: int) -> Array:
     age = window.same_session.cumsum(0) - 1
     cells = (shown[window.earlier] * count + np.arange(count))[window.same_session]
     age = age[window.same_session]
-    times, last, recent = (
-        np.bincount(cells, weights, (layouts + 1) * count).reshape(-1, count)[:layouts]
-        for weights in (None, age == 0, _RECENCY**age)
+    times, *recent = (
+        np.bincount(cells, fade**age, (layouts + 1) * count).reshape(-1, count)[:layouts]
+        for fade in (1.0, *_FADES)
     )
-    return np.array([times / 2, times >= 1, times >= 2, times >= 4, last, recent], np.float32)
+    return np.array([times / 2, *(times >= often for often in _TIMES), *recent], np.float32)
 
 
 def outcome_history(window: Window, pages: Pages) -> Array:

@@ -110,7 +110,7 @@ class StateSpace(msgspec.Struct, frozen=True, dict=True):
         add("page number", 1)
         add("pages in earlier sessions", 1)
         add("page number", len(_PAGE_STEPS))
-        for _ in LAYOUT_GROUPS:
+        for _ in range(LAYOUT_GROUPS):
             columns = add("earlier layouts", self._remembered)
             # What each layout reads about itself. Column 1, all zeros, serves the rare ones.
             own = np.pad(columns, (0, len(self.layouts) - len(columns)), constant_values=1)

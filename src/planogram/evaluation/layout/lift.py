@@ -21,8 +21,8 @@ from planogram.evaluation.result import Interval
 # These were set on simulated shops; docs/verdicts-layouts.md explains each.
 _SELECTION = 1.5  # the fit's variance understates its error, since it chose its own terms
 _MISSED = 0.3  # effects too faint to be kept, as a share of the correction's standard error
-_MISSHAPEN = 0.05  # of all the gains and losses that the model sees
-_EXTRAPOLATED = 0.1  # of the net gain
+_MISSHAPEN = 0.06  # of all the gains and losses that the model sees
+_EXTRAPOLATED = 0.15  # of the net gain
 _SURPRISE = 6.0  # a correction whose chi-square passes this widens the prior to fit
 _MOST_OCCUPANCY = 3.0  # times the mean for its page number
 
