@@ -155,7 +155,7 @@ def _overview(trials: list[Trial], sessions: int) -> Chapter:
         reason="Each model learned from a simulated log and was judged on sessions that it had not "
         "seen, from the log alone. Only then was the simulator asked what it would really earn.",
         facts={
-            **{trial.decision: LIFT(trial.lift and trial.lift.estimate) for trial in trials},
+            **{trial.decision: LIFT(trial.lift.estimate) for trial in trials if trial.lift},
             "Sessions simulated": COUNT(sessions * (1 + _LAYOUT_SESSIONS)),
         },
         sections=[

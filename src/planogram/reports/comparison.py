@@ -1,8 +1,9 @@
 """The reports of `compare`: several methods, side by side."""
 
+import math
 from typing import TYPE_CHECKING
 
-from planogram.reports.outline import Chapter, Note, Section, Table, Tone, limits
+from planogram.reports.outline import Chapter, Note, Section, Table, limits
 from planogram.reports.row_charts import Estimate, Reference, intervals
 from planogram.reports.wording import (
     AMOUNT,
@@ -24,21 +25,22 @@ _HEADLINE = "ndcg@5"
 
 
 def rerankers(result: "RerankerComparison") -> Chapter:
-    best, *others = result.results
+    """The headline goes by lift, since NDCG favours the logged order unless that was random."""
+    measure, (best, *others) = f"{reward_name(result.reward)} per page", result.results
+    trained = [row for row in result.results if row.seconds is not None]
+    trained.sort(key=lambda row: -row.lift.estimate if row.lift else math.inf)
+    gains = {row.method: row.lift for row in trained if row.lift and row.lift.verdict() == "better"}
+    headline = f"This log does not show that any method would raise {measure}."
+    if leader := next(iter(gains), None):
+        headline = (
+            f"“{leader}” has the highest estimated lift in {measure}: {roughly(gains[leader])}."
+        )
+
     gaps = {row.method: row.against_best[_HEADLINE] for row in others}
     level = [method for method, gap in gaps.items() if gap.verdict() == "unclear"]
-    over_log = best.against_logged.get(_HEADLINE)
-    tone: Tone = "unclear"
-    if over_log is None or over_log.verdict() != "better":
-        badge, headline = "Unclear", "No method clearly ranks better than the logged order."
-    elif level:
-        tone, badge = "plain", "Close"
-        headline = f"“{best.method}” ranks best, but is not clearly ahead of “{level[0]}”."
-    else:
-        tone, badge, headline = "better", "Clear lead", f"“{best.method}” ranks best."
-
+    lead = f"but not clearly ahead of {', '.join(level)}" if level else "clearly ahead of the rest"
     behind = [Estimate(method, gap, gap.verdict()) for method, gap in gaps.items()]
-    lifts = [Estimate(row.method, row.lift) for row in result.results if row.seconds is not None]
+    lifts = [Estimate(row.method, row.lift) for row in trained]
     names = list(best.metrics)
     cells = [
         (row.method, *(SCORE(row.metrics[name].estimate) for name in names), AMOUNT(row.seconds))
@@ -46,29 +48,29 @@ def rerankers(result: "RerankerComparison") -> Chapter:
     ]
     return Chapter(
         subject="Re-rankers compared",
-        tone=tone,
-        badge=badge,
+        tone="plain" if leader else "unclear",
+        badge="Estimate" if leader else "Unclear",
         headline=headline,
-        reason="Every method trained on the same pages with the same features, and was scored on "
-        "others by NDCG@5: how near the top five slots it puts the rewarded items.",
-        facts={"Best NDCG@5": SCORE(best.metrics[_HEADLINE].estimate), **_sizes(result)},
+        reason="All trained on the same pages with the same features, and were scored on others. "
+        f"By NDCG@5, “{best.method}” comes first, {lead}.",
+        facts=_sizes(result),
         sections=[
-            Section(
-                "Is the lead real?",
-                "Each method's distance from the best, on the same pages. One whose bar reaches "
-                "the line may be just as good.",
-                [intervals("Difference in NDCG@5", behind, GAP, Reference(best.method, 0.0))],
-            ),
             Section(
                 "What would each earn?",
                 "The lift over the logged order, corrected for position. Run `evaluate` on the "
                 "method that you choose: its verdict also checks that the log can bear it out.",
-                [intervals(f"Change in {reward_name(result.reward)} per page", lifts, LIFT)],
+                [intervals(f"Change in {measure}", lifts, LIFT)],
+            ),
+            Section(
+                "Which ranks best?",
+                "NDCG@5 says how well the top five slots hold the rewarded items. A method whose "
+                "bar reaches the line may be as good as the first.",
+                [intervals("Difference in NDCG@5", behind, GAP, Reference(best.method, 0.0))],
             ),
             Section(
                 "Every metric",
-                f"Means over the seeds, under the {result.convention} convention, starting from "
-                f"the lists of: {result.initial_ranker}. Seconds are for one training.",
+                f"Means over the seeds. Convention: {result.convention}. Initial lists: "
+                f"{result.initial_ranker}. Seconds are for one training.",
                 table=Table(["Method", *map(str.upper, names), "Seconds"], cells),
                 full_width=True,
             ),

@@ -1,8 +1,11 @@
 """From an Altair chart to SVG that follows the page's colours and needs no script."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
+from unicodedata import east_asian_width
 
 import altair as alt
 import vl_convert
@@ -28,9 +31,26 @@ def paint(colour: str) -> str:
 
 
 def marks(records: Iterable[Mapping[str, Any]]) -> alt.Chart:
-    """A chart of `records`. Users' text goes only here, as data, and never into an expression."""
+    """A chart of `records`. Users' text goes only here, as a `label`, never into an expression."""
     chart: alt.Chart = alt.Chart({"values": list(records)})
     return chart
+
+
+def label(text: str, pixels: float) -> str:
+    """`text`, cut to about that width, as vl-convert can draw it.
+
+    A control character makes it abort the process, and its own cutting can split an emoji and fail.
+    """
+    letters = [letter if letter.isprintable() else " " for letter in text[: int(pixels)]]
+    ends = list(accumulate(map(_letter_width, letters)))
+    if len(letters) == len(text) and max(ends, default=0) <= pixels:
+        return "".join(letters)
+    return "".join(letters[: bisect(ends, pixels - FONT_SIZE)]) + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def _letter_width(letter: str) -> float:
+    is_wide = east_asian_width(letter) in ("W", "F")
+    return FONT_SIZE * (1.2 if is_wide else 0.72 if letter.isupper() else 0.53)
 
 
 def figure(

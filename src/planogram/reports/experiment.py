@@ -35,8 +35,7 @@ def chapter(result: Experiment) -> Chapter:
     rows = [Estimate(row.variant, row.lift, row.verdict) for row in primary]
     overall = Section(
         "How large is the change?",
-        f"Each variant against “{control}”. The intervals stay valid however often you look, so "
-        "the test may stop as soon as one clears zero.",
+        f"Each variant against “{control}”. The intervals stay valid however often you look.",
         [intervals(f"Change in {measure}", rows, LIFT)] if rows else [],
     )
     return Chapter(
@@ -67,10 +66,15 @@ def _side_section(results: list[Comparison]) -> Section:
         "A gain that costs clicks or return visits shows here. The intervals are widened for the "
         "number of comparisons.",
         [
-            intervals(variant, [Estimate(_name(r.metric), r.lift, r.verdict) for r in rows], LIFT)
-            for variant, rows in groupby(results, lambda row: row.variant)
+            intervals(title, [Estimate(_name(r.metric), r.lift, r.verdict) for r in rows], LIFT)
+            for title, rows in groupby(results, _chart_of)
         ],
     )
+
+
+def _chart_of(row: Comparison) -> str:
+    """Return rates are far less certain, and would squeeze the others if they shared a scale."""
+    return f"{row.variant}: {'return visits' if row.metric.startswith('return') else 'browsing'}"
 
 
 def _split_section(split: Split) -> Section:

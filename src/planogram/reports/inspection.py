@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from planogram.logs.inspection import Inspection
+from planogram.logs.inspection import ColumnReading, Inspection
 from planogram.reports.line_charts import curves
 from planogram.reports.outline import Chapter, Note, Section, Table, Tone
 from planogram.reports.row_charts import bars
@@ -49,7 +49,7 @@ def chapter(found: Inspection) -> Chapter:
 
 def _advice(found: Inspection) -> list[Section]:
     findings = [
-        Note(f.message, f.severity.capitalize(), "worse" if f.severity == "error" else "unclear")
+        Note(f.message, f.severity.capitalize(), "worse" if f.severity == "error" else "warning")
         for f in found.findings
     ]
     supports = [
@@ -134,9 +134,14 @@ def _session_section(found: Inspection) -> Section:
 
 
 def _column_section(found: Inspection) -> Section:
-    rows = [(c.column, c.role, c.kind or "", c.note, SHARE(c.missing)) for c in found.columns]
+    rows = [(column.column, _reading(column), SHARE(column.missing)) for column in found.columns]
     return Section(
         "How was each column read?",
         "Give a column its role with `--column ROLE=NAME`, or leave it out with `--ignore NAME`.",
-        table=Table(["Column", "Role", "Type", "Note", "Empty"], rows, text_columns=4),
+        table=Table(["Column", "Read as", "Empty"], rows, text_columns=2),
     )
+
+
+def _reading(column: ColumnReading) -> str:
+    role = f"feature ({column.kind})" if column.role == "feature" else column.role
+    return f"{role}: {column.note}" if column.note else role

@@ -17,7 +17,7 @@ _STAGES_CHARTED = 9
 _MOST_POINTS = 100
 # Of the metrics that a stage records, the first of these is drawn.
 _CURVES = {
-    "validation": "validation score",
+    "validation": "validation score (higher is better)",
     "value": "expected reward",
     "mean_target": "expected reward",
     "loss": "training loss",
@@ -54,8 +54,8 @@ def training_section(model: Model | None) -> Section:
     drawn = [(names, line) for names, line in lines.items() if len(line) > 1][:_STAGES_CHARTED]
     return Section(
         "How did training go?",
-        "One curve for each stage. A higher validation score is better, and a curve that has "
-        "levelled off has learned what it can from this log.",
+        "One curve for each stage of training. A curve that has levelled off has learned what it "
+        "can from this log.",
         [
             curves(f"{stage}: {metric}", "Step", {metric: _thinned(line)}, SCORE, small=True)
             for (stage, metric), line in drawn

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 import altair as alt
 
 from planogram.evaluation.ranking_result import SampleItem
-from planogram.reports.drawing import NARROW, figure, marks, paint
+from planogram.reports.drawing import figure, label, marks, paint
 from planogram.reports.outline import Figure, Key, Table
 from planogram.reports.wording import AMOUNT, NONE, Unit
 
-_LINE_COLOURS = ("plain", "truth")
+_LINE_COLOURS = ("plain", "accent")
 _COLOUR = alt.Color("paint:N", scale=None)
 _MOST_DOTS = 30
 _SLOTS = 12  # of a sample page
 _SLOT_PIXELS = 21
+_MARGIN = 110  # pixels for items' names, on each side
 
 
 def curves(
@@ -34,7 +35,7 @@ def curves(
     edges = [{"x": x, "y": low, "high": high} for x, (low, high) in (band or {}).items()]
 
     def draw(width: int) -> alt.LayerChart:
-        ticks = min(width // 50, places[-1] - places[0]) or 1
+        ticks = min(width // 70, places[-1] - places[0]) or 1
         x_axis = alt.Axis(title=along, format=",d", grid=False, tickCount=ticks, tickMinStep=1)
         x = alt.X("x:Q", axis=x_axis, scale=alt.Scale(zero=False, nice=False, padding=8))
         y_axis = alt.Axis(title=None, format=unit.on_axis, tickCount=4)
@@ -59,7 +60,7 @@ def moves(title: str, items: Sequence[SampleItem]) -> Figure:
     ends = [
         {
             "item": at,
-            "name": item.item_id,
+            "name": label(item.item_id, _MARGIN - 8),
             "side": side,
             "listed": slot is not None and slot <= depth,
             "y": _SLOT_PIXELS * (min(slot or depth + 1, depth + 1) + 0.5),
@@ -71,8 +72,8 @@ def moves(title: str, items: Sequence[SampleItem]) -> Figure:
     ]
 
     def draw(width: int) -> alt.LayerChart:
-        margin, y = 0.33 * NARROW, alt.Y("y:Q", scale=None)
-        x = alt.X("side:Q", axis=None, scale=alt.Scale(range=[margin, width - margin]))
+        y = alt.Y("y:Q", scale=None)
+        x = alt.X("side:Q", axis=None, scale=alt.Scale(range=[_MARGIN, width - _MARGIN]))
         weight = alt.StrokeWidth("weight:Q", scale=None)
         listed = [end for end in ends if end["listed"]]
         layers = [
@@ -83,9 +84,7 @@ def moves(title: str, items: Sequence[SampleItem]) -> Figure:
             top = {"side": side, "name": heading, "y": _SLOT_PIXELS / 2, "paint": paint("ink")}
             layers.append(
                 marks([top, *(end for end in listed if end["side"] == side)])
-                .mark_text(
-                    align="left" if side else "right", dx=8 if side else -8, limit=margin - 8
-                )
+                .mark_text(align="left" if side else "right", dx=8 if side else -8)
                 .encode(x, y, _COLOUR, text="name:N")
             )
         return alt.LayerChart(layer=layers, height=_SLOT_PIXELS * (depth + 2))

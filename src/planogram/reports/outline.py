@@ -6,7 +6,7 @@ from typing import Literal
 
 from markupsafe import Markup
 
-Tone = Literal["better", "worse", "unclear", "plain"]
+Tone = Literal["better", "worse", "unclear", "warning", "plain"]
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,9 @@ def chapter(result: RankingEvaluation, model: Model | None, log: LogSource | Non
     )
     samples = Section(
         "Pages before and after",
-        "Some pages that earned a reward, chosen without regard to how the model did on them. A "
-        "line that leaves the list is an item further down, or one that was not shown.",
+        "Some pages that earned a reward, chosen without regard to how the model did. Rewarded "
+        "items often move down, since many were noticed only because they were on top. A line "
+        "that leaves the list is an item further down, or one that was not shown.",
         [moves(f"Page {page.page_id}", page.items) for page in result.samples],
         full_width=True,
     )

@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import altair as alt
 
 from planogram.evaluation.result import Interval
-from planogram.reports.drawing import FONT_SIZE, NARROW, figure, marks, paint
+from planogram.reports.drawing import FONT_SIZE, NARROW, figure, label, marks, paint
 from planogram.reports.outline import Figure, Key, Table, Tone
 from planogram.reports.wording import SHARE, Unit
 
@@ -61,7 +61,7 @@ def intervals(
         axis = alt.Axis(format=unit.on_axis, grid=False, tickCount=width // 80, title=None)
         scale = alt.Scale(zero=False, nice=False, padding=14)
         x = alt.X("x:Q", axis=axis, scale=scale)
-        shift = {"yOffset": _MARK_Y, "opacity": 1}
+        shift: dict[str, Any] = {"yOffset": _MARK_Y, "opacity": 1}
         return _rows(
             [(row.name, value(at, width)) for at, row in enumerate(rows)],
             width,
@@ -73,18 +73,21 @@ def intervals(
             .encode(x, _ROW),
             marks(spans).mark_circle(size=130, **shift).encode(x, _ROW, _COLOUR),
             marks(truths)
-            .mark_point(shape="diamond", size=150, fill=paint("truth"), strokeWidth=1.5, **shift)
+            .mark_point(shape="diamond", size=150, fill=paint("accent"), strokeWidth=1.5, **shift)
             .encode(x, _ROW, stroke=alt.value(paint("card"))),
         )
 
     legend = [Key("Estimate and 95% interval", "muted", "dot")]
     legend += [Key(reference.name, "ink", "tick")] if reference else []
-    legend += [Key("Truth", "truth", "diamond")] if truths else []
+    legend += [Key("Truth", "accent", "diamond")] if truths else []
+    header = ["", "Estimate", "95% interval", *["Truth"] * bool(truths)]
     cells = [
-        (row.name, unit(row.interval and row.interval.estimate), unit.span(row.interval))
-        for row in rows
+        (name, unit(found.estimate if found else None), unit.span(found), unit(truth))[
+            : len(header)
+        ]
+        for name, found, _, truth in rows
     ]
-    return figure(title, draw, Table(["", "Estimate", "95% interval"], cells), legend)
+    return figure(title, draw, Table(header, cells), legend)
 
 
 def bars(title: str, values: Mapping[str, float], unit: Unit) -> Figure:
@@ -97,7 +100,7 @@ def bars(title: str, values: Mapping[str, float], unit: Unit) -> Figure:
             width,
             marks({"row": at, "x": value} for at, value in enumerate(values.values()))
             .mark_bar(height=10, cornerRadius=5, yOffset=_MARK_Y, color=paint("plain"))
-            .encode(alt.X("x:Q", axis=None, scale=alt.Scale(nice=False)), _ROW),
+            .encode(alt.X("x:Q", axis=None, scale=alt.Scale(nice=False), stack=None), _ROW),
         )
 
     return figure(title, draw, Table(["", "Value"], cells))
@@ -120,7 +123,7 @@ def shares(
         [*(split.get(part, 0.0) for part in parts), sum(split[k] for k in split.keys() - parts)]
         for _, split in rows
     ]
-    pieces = [
+    pieces: list[dict[str, Any]] = [
         {
             "row": at,
             "start": sum(split[:index]),
@@ -157,13 +160,15 @@ def shares(
 
 def _rows(cells: Sequence[tuple[str, str]], width: int, *layers: alt.Chart) -> alt.LayerChart:
     """`layers` over a track for each row, under the row's name and its value in words."""
-    texts = marks({"row": at, "name": name, "value": text} for at, (name, text) in enumerate(cells))
-    room = width - 0.6 * FONT_SIZE * max(len(text) for _, text in cells) - 8
+    texts = marks(
+        {"row": at, "name": label(name, width - 0.6 * FONT_SIZE * len(text) - 8), "value": text}
+        for at, (name, text) in enumerate(cells)
+    )
     left, right = alt.value(0), alt.value("width")
     stack = (
         texts.mark_rule(yOffset=_MARK_Y, color=paint("line")).encode(_ROW, x=left, x2=right),
         *layers,
-        texts.mark_text(align="left", dy=_NAME_Y, limit=room).encode(_ROW, x=left, text="name:N"),
+        texts.mark_text(align="left", dy=_NAME_Y).encode(_ROW, x=left, text="name:N"),
         texts.mark_text(align="right", dy=_NAME_Y, fontWeight=600).encode(
             _ROW, x=right, text="value:N"
         ),

@@ -10,7 +10,7 @@ from planogram.reports.row_charts import Estimate, Reference, intervals
 from planogram.reports.wording import AMOUNT, LIFT, counted, roughly, segment_name
 
 _NEXT_STEPS = {
-    "better": "The whole interval is above zero. An A/B test would confirm the gain.",
+    "better": "The whole interval is above zero. Confirm the gain in an A/B test.",
     "worse": "The whole interval is below zero. Keep what runs today.",
     "unclear": "This is not evidence enough to change what runs today.",
 }
@@ -28,10 +28,11 @@ def verdict_chapter(
 ) -> Chapter:
     """`change` names what is judged, and `measure` by what, such as "clicks per page"."""
     lift, verdict = result.lift, result.verdict
-    headline = f"This log cannot tell whether {change} is better."
+    headline, lift_name = f"This log cannot tell whether {change} is better.", "Unproven lift"
     if verdict != "unclear":
         effect = f"would {'raise' if verdict == 'better' else 'lower'} {measure}"
         headline = f"{change.capitalize()} {effect}{f' by {roughly(lift)}' if lift else ''}."
+        lift_name = "Lift"
     overall = Section(
         "How large is the change?",
         f"The dot is the best estimate, and the bar is its 95% interval. {_NEXT_STEPS[verdict]}",
@@ -46,7 +47,7 @@ def verdict_chapter(
         headline=headline,
         reason=result.reason,
         facts={
-            **({"Lift": LIFT(lift.estimate)} if lift else {}),
+            **({lift_name: LIFT(lift.estimate)} if lift else {}),
             **facts,
             **({"Method": model.manifest.method} if model else {}),
         },

@@ -54,9 +54,9 @@ def segment_name(column: str, value: str) -> str:
 
 
 def roughly(lift: Interval) -> str:
-    """The size of a lift, to no more digits than a headline needs."""
+    """The size of a lift, for a headline. A small one keeps two digits."""
     size = abs(lift.estimate)
-    return f"about {size:.0%}" if size >= 0.095 else f"about {100 * size:.2g}%"
+    return f"about {size:.1%}" if size >= 0.01 else f"about {100 * size:.2g}%"
 
 
 def counted(number: int, noun: str) -> str:
