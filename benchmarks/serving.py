@@ -85,6 +85,8 @@ def throughput(port, bodies, seconds, folder):
 
 def score_gap(ports, bodies):
     """The largest difference between two servers' scores over one session."""
+    # A cautious policy's draw depends on the time, and the re-ranker reads the layout.
+    bodies = [{**body, "allowed_layouts": body["allowed_layouts"][:1]} for body in bodies]
     scores = [
         [
             item["score"]

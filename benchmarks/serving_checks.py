@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -22,7 +21,15 @@ import redis
 
 import planogram
 from benchmarks.markdown import print_table
-from benchmarks.serving_harness import Client, disagreement, play, redis_server, server, shop_of
+from benchmarks.serving_harness import (
+    Client,
+    disagreement,
+    play,
+    redis_server,
+    server,
+    shop_of,
+    wait_for,
+)
 from planogram.simulation.shop import Shop
 
 SHOP = Shop(settings={"layouts": True, "visits": 3, "max_pages": 5})
@@ -52,15 +59,23 @@ def kills(models, folder, stores):
     request, rows = SHOP.visits(1, seed=7)[0].request(), []
     item = request["items"][0]["item_id"]
 
+    def wait_for_more(decided):
+        enough = len(decided) + random.randrange(100, 300)
+        wait_for(lambda: len(decided) > enough, 120)
+
     def load(port, name, decided, clicked):
         client = Client(port)
-        with suppress(OSError, HTTPException):
-            for number in range(20_000):
+        for number in range(5000):
+            try:
                 ids = {"session_id": f"{name} {number // 5}", "page_id": str(number)}
                 client.decide({**request, **ids, "user_id": None})
                 decided.add(tuple(ids.values()))
                 client.feedback({**ids, "item_id": item, "outcomes": {"click": 1}})
                 clicked.add(tuple(ids.values()))
+            except ConnectionRefusedError:
+                return
+            except (OSError, HTTPException):  # its worker was killed
+                client = Client(port)
 
     for name, store in stores.items():
         decided, clicked, rounds = set(), set(), 3
@@ -70,9 +85,9 @@ def kills(models, folder, stores):
                 loads = [
                     pool.submit(load, served.port, (turn, n), decided, clicked) for n in range(8)
                 ]
-                time.sleep(random.uniform(1, 2))
+                wait_for_more(decided)
                 os.kill(served.workers()[0], signal.SIGKILL)
-                time.sleep(random.uniform(0.2, 1))
+                wait_for_more(decided)
             for finished in loads:
                 finished.result()
         log = planogram.read_log(folder / name).to_arrow().to_pylist()
