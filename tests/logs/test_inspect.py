@@ -76,6 +76,13 @@ def test_a_missing_role_comes_with_its_option(items):
     assert "--column user_id=customer" in advice
 
 
+def test_a_click_under_another_name_is_not_offered_as_a_feature(items):
+    bought = items.click * (items.index % 2)
+    found = inspect(items.rename(columns={"click": "clicked"}).assign(purchase=bought))
+    assert all("--column click=clicked" in finding.message for finding in found.findings)
+    assert len(found.findings) == 2
+
+
 def test_a_logger_that_never_explores_supports_no_verdict(layouts):
     def verdict(frame):
         return next(s for s in inspect(frame).supports if s.task == "layout verdict")

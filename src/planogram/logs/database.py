@@ -42,7 +42,7 @@ class Database:
             },
         )
         self.close = weakref.finalize(self, _discard, self.connection, scratch)
-        self.run("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+        _quiet(self.connection).execute("SET GLOBAL TimeZone = 'UTC'")
 
     def run(self, query: str) -> None:
         self.connection.execute(query)
@@ -61,7 +61,7 @@ class Database:
 
     def stream(self, query: str) -> pa.RecordBatchReader:
         """Read a result in batches, while other queries go on."""
-        reader = self.connection.cursor().sql(query).to_arrow_reader(100_000)
+        reader = _quiet(self.connection.cursor()).sql(query).to_arrow_reader(100_000)
 
         def batches(_keep_open: Database) -> Iterator[pa.RecordBatch]:
             yield from reader
@@ -93,6 +93,11 @@ class Database:
         name = f"t{next(self._names)}"
         self.run(f"CREATE {what} {name} AS {query}")
         return name
+
+
+def _quiet(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """In a notebook or REPL, each connection would draw its own bar on standard output."""
+    return connection.execute("SET enable_progress_bar = false")
 
 
 def _discard(connection: duckdb.DuckDBPyConnection, scratch: str) -> None:

@@ -12,8 +12,8 @@ from scipy.special import bdtr
 
 from planogram.arrays import Array, changes
 from planogram.logs.log import Log
-from planogram.logs.names import find
-from planogram.logs.options import Kind
+from planogram.logs.names import find, suggest
+from planogram.logs.options import STANDARD_OUTCOMES, Kind
 from planogram.progress import note
 
 SAMPLE_ROWS = 300_000
@@ -35,17 +35,18 @@ def usable_features(log: Log, reward: Iterable[str]) -> dict[str, Kind]:
     left_out = unusable_features(log, reward)
     for name, (cause, reason) in left_out.items():
         if cause == "disguise":
-            note(disguise_message(name, reason))
+            note(disguise_message(log, name, reason))
     if useless := [name for name, (cause, _) in left_out.items() if cause != "disguise"]:
         note(f"Left out of the features, as constants or unique ids: {', '.join(useless)}.")
     return {name: kind for name, kind in log.features.items() if name not in left_out}
 
 
-def disguise_message(name: str, reason: str) -> str:
-    return (
-        f"{name!r} is left out of the features as an outcome in disguise: {reason}. "
-        f"Pass --feature {name} if it is known before the page is shown."
-    )
+def disguise_message(log: Log, name: str, reason: str) -> str:
+    remedy = f"Pass --feature {name} if it is known before the page is shown."
+    for outcome in STANDARD_OUTCOMES:
+        if outcome not in log.outcomes and suggest(outcome, [name]):
+            remedy = f"If it is the {outcome}, pass --column {outcome}={name}."
+    return f"{name!r} is left out of the features as an outcome in disguise: {reason}. {remedy}"
 
 
 def unusable_features(log: Log, reward: Iterable[str]) -> dict[str, LeftOut]:

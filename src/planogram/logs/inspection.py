@@ -70,7 +70,7 @@ def inspect(log: LogSource, **arguments: Unpack[ReadArguments]) -> Inspection:
         *read.findings,
         *find_oddities(read, outcomes, layouts, lengths),
         *(
-            Finding("outcome_in_disguise", "warning", disguise_message(name, reason))
+            Finding("outcome_in_disguise", "warning", disguise_message(read, name, reason))
             for name, (cause, reason) in left_out.items()
             if cause == "disguise"
         ),

@@ -1,6 +1,10 @@
-"""The largest log that is read. Each limit is far above real use, so passing it means a fault."""
+"""The largest log that is read, and the smallest that shows the effect of position."""
 
+# Each is far above real use, so passing it means a fault.
 MAX_COLUMNS = 2_000
 MAX_ITEMS_IN_PAGE = 2_000
 MAX_PAGES_IN_SESSION = 10_000
 MAX_LAYOUTS = 500
+
+# Outcomes on randomized pages. Fewer leave a position curve less certain than assuming one does.
+MIN_RANDOMIZED_HITS = 30

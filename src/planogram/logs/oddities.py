@@ -46,8 +46,11 @@ def find_oddities(
 
 
 def _missing_roles(log: Log) -> Iterator[str]:
-    for role in ROLES:
-        if not log.has(role) and (header := suggest(role, log.contents.plan.spare_headers)):
+    absent = [role for role in ROLES if not log.has(role)]
+    # With no outcome at all, that error already makes the suggestion.
+    absent += ["click"] * (bool(log.outcomes) and "click" not in log.outcomes)
+    for role in absent:
+        if header := suggest(role, log.contents.plan.spare_headers):
             yield f"There is no {role} column. If {header!r} is it, pass --column {role}={header}."
 
 

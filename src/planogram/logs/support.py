@@ -3,6 +3,7 @@
 import msgspec
 
 from planogram.logs.findings import Finding
+from planogram.logs.limits import MIN_RANDOMIZED_HITS
 from planogram.logs.log import Log
 from planogram.logs.names import how_to_name
 from planogram.logs.tallies import LayoutTally
@@ -10,7 +11,6 @@ from planogram.logs.tallies import LayoutTally
 # Below these, intervals are too wide to tell any likely gain from none.
 _EVENTS_FOR_VERDICT = 100
 _SESSIONS_FOR_VERDICT = 100
-_EVENTS_FOR_CURVE = 100
 _NO_EXPLORATION = 0.999  # as a mean propensity
 
 
@@ -41,7 +41,7 @@ def find_support(log: Log, layouts: list[LayoutTally], findings: list[Finding]) 
         "re-ranking": (no_ranking, "Pages list several items, with outcomes."),
         "position curve": (
             no_ranking or no_curve,
-            f"{shuffled_events:,} randomized pages have an outcome.",
+            f"Randomized pages have {shuffled_events:,} outcomes.",
         ),
         "ranking verdict": (no_ranking or thin, f"The position curve is {curve}."),
         "layouts": (no_layouts, f"{len(layouts)} layouts were shown."),
@@ -55,14 +55,14 @@ def find_support(log: Log, layouts: list[LayoutTally], findings: list[Finding]) 
 
 
 def _pages_with_outcome(log: Log) -> tuple[int, int]:
-    """How many there are, and how many of them were randomized."""
+    """How many there are, and the outcomes on those that were randomized."""
     if not log.outcomes:
         return 0, 0
     shuffled = "randomized = 1" if log.has("randomized") else "false"
-    pages = f"""SELECT bool_or({shuffled}) AS shuffled FROM {log.rows}
+    pages = f"""SELECT count(*) FILTER ({shuffled}) AS shuffled FROM {log.rows}
         WHERE {log.outcome_sql(log.outcomes[0])} <> 0 GROUP BY _scope, page_id"""
     total, randomized = log.database.row(
-        f"SELECT count(*), count(*) FILTER (shuffled) FROM ({pages})"
+        f"SELECT count(*), coalesce(sum(shuffled), 0) FROM ({pages})"
     )
     return total, randomized
 
@@ -96,10 +96,10 @@ def _lacks_exploration(layouts: list[LayoutTally]) -> str | None:
 
 
 def _lacks_curve(log: Log, shuffled_events: int) -> str | None:
-    if shuffled_events >= _EVENTS_FOR_CURVE:
+    if shuffled_events >= MIN_RANDOMIZED_HITS:
         return None
     return (
-        f"{shuffled_events:,} randomized pages have an outcome; {_EVENTS_FOR_CURVE} are needed. "
+        f"Randomized pages have {shuffled_events:,} outcomes; {MIN_RANDOMIZED_HITS} are needed. "
         "Shuffle a few percent of pages and mark them randomized, as planogram serve does"
         + f", or pass {_naming(log, 'randomized')}" * (not log.has("randomized"))
         + "."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import product
+from typing import Literal
 
 from planogram.logs.database import literals
 
@@ -25,7 +26,7 @@ def is_date(value: str) -> bool:
     return any(form.fullmatch(value) for form in (_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED))
 
 
-def date_order(values: Iterable[str]) -> str | None:
+def date_order(values: Iterable[str]) -> Literal["dmy", "mdy"] | None:
     """The order that dates such as 31/01/2024 prove, if any does."""
     for match in filter(None, map(_YEAR_LAST.fullmatch, values)):
         if int(match[1]) > 12 or (match[2] == "." and int(match[3]) <= 12):
