@@ -1,12 +1,22 @@
 """The command line: thin commands over the Python API, each importing its work when it runs."""
 
-import pkgutil
+import signal
 import sys
-from importlib import import_module
 
 import typer
 
-from planogram.cli import commands
+from planogram.cli.commands import (
+    abtest,
+    compare,
+    demo,
+    evaluate,
+    import_log,
+    inspect,
+    predict,
+    serve,
+    simulate,
+    train,
+)
 from planogram.errors import InputError
 
 app = typer.Typer(
@@ -16,11 +26,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    import_module(f"{commands.__name__}.{module.name}").register(app)
+for command in demo, simulate, import_log, inspect, train, predict, evaluate, compare, serve, abtest:
+    command.register(app)
 
 
 def main() -> None:
+    # Leaving by an exception lets scratch folders and half-written output be removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         app(prog_name="planogram")
     except InputError as error:

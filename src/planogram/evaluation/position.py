@@ -12,9 +12,9 @@ from scipy.linalg import block_diag
 from scipy.optimize import isotonic_regression, minimize
 
 from planogram.arrays import Array, group_of
+from planogram.logs.limits import MIN_RANDOMIZED_HITS
 
 COUNTED_SLOTS = 100  # deeper slots follow the fitted power law
-MIN_RANDOMIZED_HITS = 30  # fewer leave the curve less certain than the plausible range does
 # With no randomized pages: how much of the fall in hits down the page may be due to position.
 PLAUSIBLE_SHARES = (0.25, 0.45, 0.7, 0.95, 1.15)
 

@@ -100,6 +100,8 @@ class Pages:
 
     @classmethod
     def concat(cls, parts: Sequence["Pages"]) -> "Pages":
+        if len(parts) == 1:
+            return parts[0]
         return cls(_join([part.pages for part in parts]), _join([part.rows for part in parts]))
 
     def conformed(self, stored: Columns, wanted: Columns) -> "Pages":

@@ -58,15 +58,16 @@ class Schema:
     ) -> "Schema":
         """`sample` is that share of the training log."""
         heads, rows, item, context = sample.pages, sample.rows, columns.item, columns.context
-        shown = rows["shown"] & (rows["slot"] > 0)
+        shown = rows["shown"]
         amounts = np.nan_to_num(rows["outcomes"][shown]).astype("f8")
-        engaged = (amounts[:, _engaging(columns, reward)] != 0).any(axis=1)
+        engaging = _engaging(columns, reward)
+        engaged = (amounts[:, engaging] != 0).any(axis=1)
         values = amounts[engaged] @ _weights(columns, reward)
         probe = sample.take(np.arange(0, len(sample), len(sample) // _PROBE_PAGES + 1))
         facts = Facts(
             spans_time=spans_time,
             users_return=bool(np.any(changes(heads["session"]) & ~changes(heads["owner"]))),
-            is_binary=bool(np.all(values == values[:1]) and np.all(values > 0)),
+            is_binary=bool(engaging.sum() == 1 and len(np.unique(values)) == 1 and values[0] > 0),
             base_rates=[_base_rate(abs(amount), rows["slot"][shown]) for amount in amounts.T],
             units=[
                 float(abs(a).sum() / np.count_nonzero(a)) if a.any() else 1.0 for a in amounts.T
@@ -128,7 +129,9 @@ def _engaging(columns: Columns, reward: Mapping[str, float]) -> Array:
 
 
 def _base_rate(amount: Array, slot: Array) -> tuple[float, float]:
-    exposure = 1 / slot
+    if not slot.any():
+        return float(amount.sum() / max(len(amount), 1)), 0.0
+    exposure = (slot > 0) / np.maximum(slot, 1)
     centred = exposure - exposure.mean()
     slope = float(centred @ amount / max(centred @ centred, 1e-9))
     slope = min(max(slope, 0.0), 0.95 * amount.mean() / exposure.mean())

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -30,6 +30,7 @@ from planogram.team import ALONE, Team
 VALIDATION_SHARE = 0.12
 MAX_VALIDATION_ROWS = 150_000
 FOLDS = 8  # for item rates, where new pages will not come after the training log
+_SCHEMA_PAGES = 25_000
 _VALIDATION_SEED = 7919  # unlike any seed that split the log before it came here
 
 
@@ -62,19 +63,14 @@ def build_dataset(
 ) -> Dataset:
     """Two passes: one counts each item's outcomes, the next encodes. A warm start has `earlier`."""
     validating = _validation_sessions(log)
-    columns, sample = _read_sample(log, reward, earlier)
-    schema = _fit_schema(log, columns, Pages.concat(sample), reward, validating)
+    columns, first = _first_shards(log, reward, earlier)
+    schema = _fit_schema(log, columns, first, reward, validating)
     if earlier:
         vocabularies = ("item_vocabulary", "context_vocabulary")
         schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})
-    everything: Iterable[Pages] = sample
-    if sum(map(len, sample)) < log.n_pages or team.size > 1:
-        # Each member gets as many shards as the others, so that an epoch is the same for all.
-        n_shards = team.size * math.ceil(log.n_rows / columns.shard_rows / team.size)
-        rows = log.n_rows // n_shards + 1
-        tables = log.shards(rows, part=(team.rank, team.size))
-        everything = (Pages.from_shard(table, columns).candidates() for table in tables)
-    del sample
+    is_whole = sum(map(len, first)) == log.n_pages and team.size == 1
+    everything = first if is_whole else _own_shards(log, columns, team)
+    del first
 
     scratch, shards, counts = Scratch(), [], []
     with progress("Reading", None) as advance:
@@ -115,6 +111,11 @@ def build_dataset(
             ready.append(Shard(encoded, labels, training, validation, pages.pages["owner"].copy()))
             advance()
 
+    if not any(team.gather(any(s.labels.reward[s.rows_of(s.training)].any() for s in ready))):
+        raise InputError(
+            f"No shown item in the training sessions has any {' or '.join(reward)}, so there is "
+            "nothing to learn an order from. Give a longer log, or another --reward."
+        )
     thinned = counters.thinned(MAX_CELLS, MAX_ITEMS)
     training_rows = sum(team.gather(sum(int(s.encoded.sizes[s.training].sum()) for s in ready)))
     return Dataset(schema, ready, Memory(thinned, remembered), since, fingerprints, training_rows)
@@ -129,7 +130,7 @@ def _validation_sessions(log: Log) -> Array:
     return np.concatenate([hashed(table["session_id"].unique(), hash_id, "u8") for table in tables])
 
 
-def _read_sample(
+def _first_shards(
     log: Log, reward: Mapping[str, float], earlier: Schema | None
 ) -> tuple[Columns, list[Pages]]:
     """The columns to read, and the first shards. Each shard is a random set of owners."""
@@ -153,18 +154,24 @@ def _choose_columns(log: Log, shard: pa.Table, reward: Mapping[str, float]) -> C
     return with_item_id(Columns.infer(items, kinds, outcomes))
 
 
+def _own_shards(log: Log, columns: Columns, team: Team) -> Iterator[Pages]:
+    """Each member gets as many shards as the others, so that an epoch is the same for all."""
+    n_shards = team.size * math.ceil(log.n_rows / columns.shard_rows / team.size)
+    for table in log.shards(log.n_rows // n_shards + 1, part=(team.rank, team.size)):
+        yield Pages.from_shard(table, columns).candidates()
+
+
 def _fit_schema(
-    log: Log, columns: Columns, pages: Pages, reward: Mapping[str, float], validating: Array
+    log: Log, columns: Columns, shards: list[Pages], reward: Mapping[str, float], validating: Array
 ) -> Schema:
-    training = pages.take(np.flatnonzero(~np.isin(pages.pages["session"], validating)))
-    is_rewarded = [name in reward for name in columns.outcomes]
-    rewarded = training.rows["outcomes"][training.rows["shown"]][:, is_rewarded]
-    if not np.nan_to_num(rewarded).any():
-        raise InputError(
-            f"No shown item in the training sessions has any {' or '.join(reward)}, so there is "
-            "nothing to learn an order from. Give a longer log, or another --reward."
-        )
-    return Schema.fit(training, columns, reward, log.spans_time, len(pages) / log.n_pages)
+    """From the training sessions of some owners."""
+    owners = np.concatenate([shard.pages["owner"] for shard in shards])
+    last_owner = np.sort(owners)[min(_SCHEMA_PAGES, len(owners)) - 1]
+    parts = [shard.take(np.flatnonzero(shard.pages["owner"] <= last_owner)) for shard in shards]
+    sample = Pages.concat(parts)
+    is_training = ~np.isin(sample.pages["session"], validating)
+    training = sample.take(np.flatnonzero(is_training)) if is_training.any() else sample
+    return Schema.fit(training, columns, reward, log.spans_time, len(sample) / log.n_pages)
 
 
 def _folds(pages: Pages, validating: Array) -> Array:

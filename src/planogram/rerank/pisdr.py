@@ -154,7 +154,8 @@ def fit_network(task: Task, settings: PisdrSettings) -> tuple[Network, bytes]:
         )
 
     trainer.fit(network, "pisdr", loss)
-    if settings.critic_weight:
+    goes_on = any(not shard.labels.is_last.all() for shard in task.data.shards)
+    if settings.critic_weight and any(task.run.team.gather(goes_on)):
         epochs = min(max(_CRITIC_STEPS / per_epoch, trainer.epochs / 10), trainer.epochs / 2)
         pages = sum(task.run.team.gather(sum(len(shard.training) for shard in task.data.shards)))
         aims = Aims(
