@@ -85,6 +85,7 @@ def layout(
         ),
     ] = False,
     sessions: Annotated[int, typer.Option(min=1, help="With --paper: for each logger.")] = 50_000,
+    report: ReportOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Compare layout policies by estimated lift, verdict and training time."""
@@ -98,6 +99,7 @@ def layout(
                 "--paper simulates its own logs: give no LOG, --test, --reward or --seeds."
             )
         table = paper_table(sessions, method=methods or "dqn", settings=changes)
+        report_to(report, table)
         output.show(table, as_json, *_describe_paper_table(table))
         return
     if log is None:
@@ -110,6 +112,7 @@ def layout(
         test=None if test is None else reading.read(test, outcomes=weights),
         settings=changes,
     )
+    report_to(report, result)
     output.show(result, as_json, *_describe_layouts(result))
 
 
