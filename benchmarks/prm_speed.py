@@ -21,8 +21,8 @@ from planogram.features.tables import TreeTable
 from planogram.rerank.click_model import ClickModel
 from planogram.rerank.dataset import build_dataset
 from planogram.rerank.list_losses import rewarded_pages, softmax_loss
-from planogram.rerank.neural import NeuralSettings, Trainer
-from planogram.rerank.pisdr import ActorCritic, Pisdr, PisdrSettings
+from planogram.rerank.neural import NeuralSettings, Trainer, click_loss
+from planogram.rerank.pisdr import Pisdr, PisdrSettings
 from planogram.rerank.prm import Prm
 from planogram.rerank.task import Task
 from planogram.threads import usable_cores
@@ -46,14 +46,12 @@ def make_task(sessions, ragged):
     return Task(build_dataset(planogram.read_log(log), {"click": 1.0}), Run(), np.zeros(0))
 
 
-def rows_a_second(trainer, model, loss, epochs=1.0, after_step=None):
+def rows_a_second(trainer, model, loss, epochs=1.0):
     """The real training loop, batch assembly included, without validation. The better of two."""
     seconds = []
     for _ in range(2):
         began = time.perf_counter()
-        trainer.fit(
-            model, "timed", loss, epochs=epochs, early_stopping=False, after_step=after_step
-        )
+        trainer.fit(model, "timed", loss, epochs=epochs, early_stopping=False)
         seconds.append(time.perf_counter() - began)
     return epochs * trainer.task.data.training_rows / min(seconds)
 
@@ -113,12 +111,15 @@ def matmul_flops(dtype, size=2048):
 def pisdr_row(task, size, steps):
     settings = PisdrSettings(**size, batch_rows=BATCH_ROWS)
     trainer = Trainer(task, settings, settings.reach)
-    learner = ActorCritic(Pisdr(trainer.encoder(), settings), task, settings)
-    epochs = steps / trainer.feeder.steps_per_epoch
-    speed = rows_a_second(trainer, learner, learner.loss, epochs, learner.move_targets)
+    network = Pisdr(trainer.encoder(), settings)
+
+    def loss(example):
+        return click_loss(network.views(example.batch).expected[..., 0], example)
+
+    speed = rows_a_second(trainer, network, loss, steps / trainer.feeder.steps_per_epoch)
     examples = list(islice(trainer.feeder.batches(0), 2))
     with FlopCounterMode(display=False) as counter:
-        sum(map(learner.loss, examples)).backward()
+        sum(map(loss, examples)).backward()
     flops = speed * counter.get_total_flops() / sum(float(e.known.sum()) for e in examples)
     in_bfloat16 = settings.width >= 256 and has_bfloat16(trainer.device)
     precision = "bfloat16" if in_bfloat16 else "float32"
@@ -145,7 +146,7 @@ def main(sessions=2_000):
         ],
         [
             pisdr_row(tasks["12 items"], size, steps)
-            for size, steps in zip([*SIZES, PAPER_SIZE], (20, 8, 4), strict=True)
+            for size, steps in zip([*SIZES, PAPER_SIZE], (16, 6, 3), strict=True)
         ],
     )
 

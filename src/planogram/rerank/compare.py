@@ -15,7 +15,7 @@ from planogram.evaluation.ranking_scores import Convention
 from planogram.features.pages import Pages
 from planogram.logs.log import Log
 from planogram.logs.reading import LogSource, as_log
-from planogram.logs.rewards import Reward, resolve_reward
+from planogram.logs.rewards import Reward
 from planogram.progress import note
 from planogram.rerank.dataset import build_dataset
 from planogram.rerank.methods import METHODS
@@ -80,8 +80,8 @@ def compare_rerankers(
     if test is None:
         train, held = read.split(TEST_SHARE)
     else:
-        train, held = read, as_log(test, read.options, outcomes=weights, **read.side_tables)
-        resolve_reward(held, weights)
+        tested = as_log(test, read.options, outcomes=weights, **read.side_tables)
+        train, (held, _) = read, read_for_training(tested, weights)
     convention: Convention = "librerank" if paper else "trec"
     judge = _Judge(train, held.sample(MAX_TEST_ROWS), weights, convention)
 
