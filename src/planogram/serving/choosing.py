@@ -59,15 +59,14 @@ class Chooser:
         """Fill in the decision. A model that fails leaves what the caller sent."""
         event, variant = choice.event, self.variant
         if variant.policy:
-            event.allowed_layouts = event.allowed_layouts or list(variant.policy.layouts)
+            allowed = event.allowed_layouts or list(variant.policy.layouts)
             try:
-                best = variant.policy.choose_last(
-                    self._read("layout", choice), event.allowed_layouts
-                )
-                event.layout, event.propensity = self._explorer.layout(best, event.allowed_layouts)
+                best = variant.policy.choose_last(self._read("layout", choice), allowed)
+                event.layout, event.propensity = self._explorer.layout(best, allowed)
+                event.allowed_layouts = allowed
             except Exception as error:
                 event.degraded.append(self._failures.add("layout_model", error))
-                event.layout, event.propensity = event.layout or event.allowed_layouts[0], 1.0
+                event.layout, event.propensity = event.layout or allowed[0], 1.0
 
         size = len(event.items or ())
         order, scores = list(range(size)), None

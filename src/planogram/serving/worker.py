@@ -1,5 +1,6 @@
 """One worker process: its Decider, and the thread that keeps it current."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -46,6 +47,7 @@ class Worker:
         self._thread = threading.Thread(target=self._keep_current, daemon=True)
 
     def start(self) -> None:
+        gc.freeze()  # or each full collection would stop a request to walk every imported module
         self._thread.start()
 
     def stop(self) -> None:
@@ -92,5 +94,7 @@ class Worker:
                 if time.monotonic() > next_chores:
                     next_chores = time.monotonic() + _CHORE_SECONDS
                     self.store_is_up = self.decider.maintain()
-            except (InputError, OSError) as error:
-                note(f"A worker goes on with the models that it has: {error}")
+            except Exception as error:
+                note(
+                    f"A worker's upkeep failed, and it goes on with the models that it has: {error}"
+                )
