@@ -46,6 +46,7 @@ def train_and_judge(
     if not team.leads:
         return None
 
+    model.save(output)  # at once, so that nothing below can lose it
     evaluation = None
     if held:
         try:
@@ -58,5 +59,5 @@ def train_and_judge(
         except InputError as error:  # such as no click among them; the model is still good
             note(f"The sessions set aside give no verdict. {error}")
         model = model.caught_up(held)
-    model.save(output)
+        model.save(output)
     return Trained(model, evaluation, held.n_sessions if held else 0)

@@ -19,8 +19,11 @@ from planogram.features.columns import Columns
 from planogram.features.pages import Pages
 from planogram.logs.log import Log
 from planogram.logs.reading import LogSource, as_log
+from planogram.progress import note
 
 _TRAINED_PAGES = "trained-pages.npy"
+_EARLIER_PAGES = "earlier-pages.npy"
+_MAX_EARLIER = 10_000_000  # past this, a chain of warm starts remembers only its last log
 _METRICS = "training.jsonl"
 _WEIGHTS = "weights.safetensors"
 
@@ -31,6 +34,7 @@ class Model(ABC):
     def __init__(self, manifest: Manifest, files: Mapping[str, bytes]) -> None:
         self.manifest = manifest
         self.files = files
+        self._said_absent: set[str] = set()
 
     @property
     def columns(self) -> Columns:
@@ -53,20 +57,32 @@ class Model(ABC):
 
     def read(self, log: LogSource) -> Log:
         """Read `log` as the training log was read."""
-        return as_log(log, self.manifest.options, **self.side_tables)
+        read = as_log(log, self.manifest.options, **self.side_tables)
+        wanted = self.columns.kinds.keys() - {"item_id", "layout"}
+        if absent := sorted(wanted - read.features.keys() - self._said_absent):
+            self._said_absent.update(absent)
+            note(f"The model reads these columns, which the log lacks: {', '.join(absent)}.")
+        return read
 
     def save(self, path: str | Path) -> None:
         write_bundle(path, self.manifest, self.files)
 
     def trained_on(self, pages: Pages) -> Array:
-        """For each page, whether the training log held it."""
-        return self.knows(pages.fingerprints())
+        """For each page, whether the model learned from it, here or before a warm start."""
+        prints = pages.fingerprints()
+        found: Array = self.knows(prints) | _among(prints, self._earlier_pages)
+        return found
 
     def knows(self, prints: Array) -> Array:
-        """`trained_on`, for pages given by their fingerprints."""
-        known = self._trained_pages
-        found: Array = known[known.searchsorted(prints).clip(max=len(known) - 1)] == prints
-        return found
+        """For each fingerprint, whether the training log held that page."""
+        return _among(prints, self._trained_pages)
+
+    def bequest(self) -> dict[str, bytes]:
+        """The files that a model which starts from this one adds to its own."""
+        pages = np.union1d(self._trained_pages, self._earlier_pages)
+        return {
+            _EARLIER_PAGES: pack_array(pages if len(pages) <= _MAX_EARLIER else self._trained_pages)
+        }
 
     def caught_up(self, log: LogSource) -> Self:
         """This model with the history that it carries, if any, continued through `log`."""
@@ -94,6 +110,11 @@ class Model(ABC):
     def _trained_pages(self) -> Array:
         return unpack_array(self.files[_TRAINED_PAGES])
 
+    @cached_property
+    def _earlier_pages(self) -> Array:
+        saved = self.files.get(_EARLIER_PAGES)
+        return unpack_array(saved) if saved else np.zeros(0, "u8")
+
     def _also_trained_on(self, fingerprints: Iterable[Array]) -> dict[str, bytes]:
         return _page_list([self._trained_pages, *fingerprints])
 
@@ -115,6 +136,11 @@ def common_files(
         pq.write_table(table, buffer)
         files[f"{name}.parquet"] = buffer.getvalue()
     return files
+
+
+def _among(values: Array, ordered: Array) -> Array:
+    found: Array = ordered.searchsorted(values, "right") > ordered.searchsorted(values)
+    return found
 
 
 def _page_list(fingerprints: Iterable[Array]) -> dict[str, bytes]:

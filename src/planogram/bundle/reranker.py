@@ -22,7 +22,7 @@ from planogram.features.cells import MISSING
 from planogram.features.counters import Counters, Counts
 from planogram.features.encoding import Encoded, encode, encode_shard, rank_in_page
 from planogram.features.memory import MAX_CELLS, MAX_ITEMS, Memory, last_pages
-from planogram.features.pages import KEPT_PAGES, Pages
+from planogram.features.pages import CONTEXT_PAGES, KEPT_PAGES, Pages
 from planogram.features.schema import Facts
 from planogram.logs.log import Log
 from planogram.logs.reading import LogSource
@@ -104,7 +104,7 @@ class Reranker(Model):
         else:
             everything, mine = self._load(log.shards(rows)), self._load(log.shards(rows, part=part))
         live = Counters.empty(len(self.columns.outcomes))
-        if log.has("timestamp"):
+        if log.has("timestamp") and self._has_outcomes(log):
             scratch = Scratch()
             counts = [self._new_counts(pages).kept_in(scratch) for _, pages in everything]
             live = Counters.build(counts, scratch)
@@ -117,7 +117,9 @@ class Reranker(Model):
         for _, with_page_rows in self._load(read.shards(self.columns.shard_rows)):
             pages = with_page_rows.candidates()
             counts = self._new_counts(pages, untimed=not read.has("timestamp"))
-            counters = memory.counters.advanced(counts).thinned(MAX_CELLS, MAX_ITEMS)
+            counters = memory.counters
+            if self._has_outcomes(read):
+                counters = counters.advanced(counts).thinned(MAX_CELLS, MAX_ITEMS)
             others = np.flatnonzero(~np.isin(memory.pages.pages["owner"], pages.pages["owner"]))
             everyone = [memory.pages.take(others), memory.recall(pages)[0]]
             memory = Memory(counters, last_pages(everyone, since))
@@ -129,11 +131,15 @@ class Reranker(Model):
         files = {**self.files, **pack_memory(memory), **self._also_trained_on(prints)}
         return type(self)(msgspec.structs.replace(self.manifest, details=details), files)
 
+    def _has_outcomes(self, log: Log) -> bool:
+        """Without them, counting what was shown would make every item look ignored."""
+        return log.contents.source.from_server or self.columns.outcomes[0] in log.outcomes
+
     def _load(self, shards: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, Pages]]:
         return ((shard, Pages.from_shard(shard, self.columns)) for shard in shards)
 
     def _new_counts(self, pages: Pages, untimed: bool = False) -> Counts:
-        is_new = ~self.trained_on(pages)
+        is_new = ~self.knows(pages.fingerprints())
         new = pages if is_new.all() else pages.take(np.flatnonzero(is_new))
         return Counts.of_pages(new, np.zeros(len(new), "i8") if untimed else None)
 
@@ -170,7 +176,7 @@ def score_pages(scorer: Scorer, encoded: Encoded, pages: Array) -> Array:
         scores[ranges(encoded.offsets[batch], encoded.sizes[batch])] = scorer(encoded, batch)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(fill, plan_batches(encoded, pages, _BATCH_ROWS)))
+        list(pool.map(fill, plan_batches(encoded, pages, _BATCH_ROWS, CONTEXT_PAGES)))
     return scores
 
 

@@ -5,11 +5,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from planogram.arrays import Array, changes, offsets_of, ranges
+from planogram.arrays import Array, changes, offsets_of, ranges, run_starts
 from planogram.features.encoding import Encoded
 
 T = TypeVar("T")
 STRETCH_PAGES = 32  # a longer session is cut into stretches, each led in by the pages before it
+_HUGE_WIDTH = 320  # a wider page stands alone, or its whole stretch would be padded to it
 _ATTENTION_WIDTH = 64  # beyond this many items, a page's cost grows with the square of its size
 
 
@@ -85,29 +86,47 @@ def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Arra
 
 
 def plan_batches(
-    encoded: Encoded, pages: Array, batch_rows: int, rng: np.random.Generator | None = None
+    encoded: Encoded,
+    pages: Array,
+    batch_rows: int,
+    reach: int,
+    rng: np.random.Generator | None = None,
 ) -> list[Array]:
-    """Deal sorted `pages` into batches of about `batch_rows` slots, keeping sessions together.
+    """Deal sorted `pages` into batches of about `batch_rows` slots. `rng` shuffles them.
 
-    Sessions of like width share a batch, so that little of it is padding. `rng` shuffles them.
+    Pages of like width share a batch, so that little of it is padding. Sessions stay together for
+    a network with any `reach` into earlier pages.
     """
     pages = pages[encoded.sizes[pages] > 0]
     if not len(pages):
         return []
-    begins = (encoded.depth[pages] == 0) | (np.diff(pages, prepend=-2) != 1)
-    session_starts = np.flatnonzero(begins)
-    into_session = np.arange(len(pages)) - session_starts[begins.cumsum() - 1]
-    starts = np.flatnonzero(into_session % STRETCH_PAGES == 0)
+    starts, widths = _stretches(encoded, pages, reach)
     lengths = np.diff(starts, append=len(pages))
-    widths = np.maximum.reduceat(encoded.sizes[pages], starts)
-
     band = np.ceil(np.log(widths) / np.log(1.3))
     order = np.lexsort((rng.permutation(len(starts)) if rng else starts, band))
     dealt = pages[ranges(starts[order], lengths[order])]
-    costs = (lengths * widths * np.maximum(widths / _ATTENTION_WIDTH, 1))[order]
+    costs = (lengths * _cost(widths))[order]
     batch_of = np.cumsum(costs) // batch_rows
     # A band far wider than the one before it would swamp that one's last batch with padding.
     is_cut = (np.diff(batch_of) > 0) | (np.diff(band[order] // 3) > 0)
     cuts = offsets_of(lengths[order])[[0, *(np.flatnonzero(is_cut) + 1), len(order)]]
     batches = [np.sort(dealt[start:stop]) for start, stop in pairwise(cuts)]
     return [batches[index] for index in rng.permutation(len(batches))] if rng else batches
+
+
+def _stretches(encoded: Encoded, pages: Array, reach: int) -> tuple[Array, Array]:
+    """Where in `pages` each run that must share a batch starts, and how wide it is."""
+    depth, widths = encoded.depth[pages], encoded.sizes[pages]
+    if not reach:
+        return np.arange(len(pages)), widths
+    for ago in range(1, reach + 1):  # a page is padded to the widest that leads up to it
+        widths = np.maximum(widths, encoded.sizes[pages - np.minimum(ago, depth)])
+    is_huge = widths > _HUGE_WIDTH
+    begins = (depth == 0) | (np.diff(pages, prepend=-2) != 1) | is_huge | np.roll(is_huge, 1)
+    starts = np.flatnonzero((np.arange(len(pages)) - run_starts(begins)) % STRETCH_PAGES == 0)
+    return starts, np.maximum.reduceat(widths, starts)
+
+
+def _cost(widths: Array) -> Array:
+    cost: Array = widths * np.maximum(widths / _ATTENTION_WIDTH, 1)
+    return cost

@@ -1,6 +1,6 @@
 """Which feature columns a model reads, and where each lies in a record."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -16,6 +16,7 @@ from planogram.logs.options import Kind
 
 MAX_LIST_ENTRIES = 12
 MAX_WORDS = 16
+_LARGEST = 1e30  # beyond this a number stands for "none", and float32 arithmetic would overflow
 _FIELD_OF: dict[Kind, str] = {
     "number": "numbers",
     "date": "numbers",
@@ -69,7 +70,7 @@ class Block(msgspec.Struct, frozen=True, dict=True):
                     records[field][:, span] = _read(table[column.name].combine_chunks(), column)
                 elif field != "tokens":
                     records[field][:, span] = np.nan
-        _drop_infinities(records)
+        _drop_sentinels(records)
 
     def fill_from_values(self, records: Array, rows: Sequence[Mapping[str, Any]]) -> None:
         with np.errstate(over="ignore"):
@@ -77,7 +78,7 @@ class Block(msgspec.Struct, frozen=True, dict=True):
                 for column, span in spans:
                     name = column.name
                     records[field][:, span] = _convert([row.get(name) for row in rows], column)
-        _drop_infinities(records)
+        _drop_sentinels(records)
 
     def fill_from_block(self, records: Array, other: "Block", source: Array) -> None:
         for field, spans in self.spans.items():
@@ -98,7 +99,11 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
 
     @classmethod
     def infer(
-        cls, sample: pa.Table, kinds: Mapping[str, Kind], outcomes: Sequence[str]
+        cls,
+        sample: pa.Table,
+        kinds: Mapping[str, Kind],
+        outcomes: Sequence[str],
+        of_items: Container[str] = (),
     ) -> "Columns":
         """Sort features by level: one that never varies within a page is context."""
         first_row = run_starts(sample["_first"].to_numpy())
@@ -107,7 +112,8 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
             values = sample[name].combine_chunks()
             column = Column(name, kind, _width(values, kind))
             read = np.nan_to_num(_read(values, column), nan=np.inf)
-            (context if np.array_equal(read, read[first_row]) else item).append(column)
+            is_context = name not in of_items and np.array_equal(read, read[first_row])
+            (context if is_context else item).append(column)
         return cls(Block(tuple(context)), Block(tuple(item)), tuple(outcomes))
 
     @property
@@ -192,6 +198,12 @@ def _read(values: pa.Array, column: Column) -> Array:
             coded = pc.dictionary_encode(values.fill_null(""))
             return _convert(coded.dictionary.to_pylist(), column)[coded.indices.to_numpy()]  # type: ignore[no-any-return]
     sizes = pc.list_value_length(values).fill_null(0).to_numpy()
+    if column.kind == "vector" and np.isin(sizes, (0, column.width)).all():
+        vectors = np.full((len(values), column.width), np.nan, "f4")
+        vectors[sizes > 0] = (
+            values.flatten().to_numpy(zero_copy_only=False).reshape(-1, column.width)
+        )
+        return vectors
     row = group_of(sizes)
     place = np.arange(len(row)) - offsets_of(sizes)[row]
     if column.kind == "list":
@@ -237,7 +249,7 @@ def _flat(values: list[Any], width: int) -> list[Any]:
     return flat
 
 
-def _drop_infinities(records: Array) -> None:
+def _drop_sentinels(records: Array) -> None:
     for field in ("numbers", "vectors"):
         values = records[field]
-        values[np.isinf(values)] = np.nan
+        values[abs(values) > _LARGEST] = np.nan

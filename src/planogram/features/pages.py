@@ -10,12 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from planogram.arrays import Array, group_of, offsets_of, ranges
+from planogram.errors import InputError
 from planogram.features import cells
 from planogram.features.columns import Columns, hashed, seconds
+from planogram.logs.shards import FIRST_AMOUNT
 
 HISTORY_PAGES = 32  # how far back a page's own features look
 CONTEXT_PAGES = 16  # how many earlier pages, each with its own features, a network may read
 KEPT_PAGES = HISTORY_PAGES + CONTEXT_PAGES  # so this many decide a prediction
+_MAX_AMOUNT = 1e18
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,15 @@ class Pages:
         for index, name in enumerate(columns.outcomes):
             rows["arrival"][:, index] = _when(shard, f"{name}_at")
             if name in shard.column_names:
-                first = f"{name}_first" if f"{name}_first" in shard.column_names else name
+                first = FIRST_AMOUNT + name if FIRST_AMOUNT + name in shard.column_names else name
                 rows["outcomes"][:, index] = shard[name].to_numpy()
                 rows["first"][:, index] = pc.fill_null(shard[first], 0.0).to_numpy()
+        if (abs(rows["first"]) > _MAX_AMOUNT).any():
+            name = columns.outcomes[abs(rows["first"]).max(axis=0).argmax()]
+            raise InputError(
+                f"Outcome {name!r} has a value beyond {_MAX_AMOUNT:g}. If that stands for "
+                "no value, leave the cell empty."
+            )
         columns.item.fill_from_table(rows, shard)
         return cls(pages, rows)
 

@@ -38,6 +38,14 @@ def check_limits(source: Source, plan: Plan, grouping: Grouping) -> None:
             f"{limits.MAX_PAGES_IN_SESSION:,} pages in a session. Remove it if it is a bot's, "
             "or empty the id if it stands for no session."
         )
+    for user, size in database.rows(
+        f"""SELECT _owner[3:], sum(_size) AS size FROM {pages} GROUP BY _owner
+        HAVING size > {limits.MAX_ROWS_OF_USER} ORDER BY size DESC LIMIT 1"""
+    ):
+        raise InputError(
+            f"{source.label}: user {user!r} has {size:,} rows; the limit is "
+            f"{limits.MAX_ROWS_OF_USER:,}. Empty the id if it stands for everyone not signed in."
+        )
     if "layout" in plan.roles:
         count = database.value(f"SELECT count(DISTINCT layout) FROM {pages}")
         if count > limits.MAX_LAYOUTS:

@@ -4,6 +4,7 @@
 MAX_COLUMNS = 2_000
 MAX_ITEMS_IN_PAGE = 2_000
 MAX_PAGES_IN_SESSION = 10_000
+MAX_ROWS_OF_USER = 2_000_000  # a user's rows are held in memory together
 MAX_LAYOUTS = 500
 
 # Outcomes on randomized pages. Fewer leave a position curve less certain than assuming one does.

@@ -12,6 +12,8 @@ from planogram.logs.options import Empty
 from planogram.logs.pages import PAGE_ROLES
 from planogram.logs.side_tables import SIDE_KEYS
 
+FIRST_AMOUNT = "_first:"  # before an outcome's name, since a feature may be called "click_first"
+
 
 def read_shard(
     contents: Contents, pages: str, span: tuple[int, int], empty: Mapping[str, Empty]
@@ -91,10 +93,13 @@ def _row_columns(
 
 def _outcomes(contents: Contents, empty: Mapping[str, Empty]) -> dict[str, str]:
     plan = contents.plan
-    arrivals = [column for column in plan.of("arrival") if not column.name.endswith("_pending")]
-    return {c.name: plan.outcome_sql(c.name, empty, "r.") for c in plan.of("outcome")} | {
-        column.name: f"r.{column.field}" for column in arrivals
-    }
+    arrivals = {column.name: f"r.{column.field}" for column in plan.of("arrival")}
+    columns = {}
+    for name in (column.name for column in plan.of("outcome")):
+        columns[name] = plan.outcome_sql(name, empty, "r.")
+        shard_names = {f"{name}_at": f"{name}_at", f"{name}_first": FIRST_AMOUNT + name}
+        columns |= {new: arrivals[old] for old, new in shard_names.items() if old in arrivals}
+    return columns
 
 
 def _features(contents: Contents) -> dict[str, str]:

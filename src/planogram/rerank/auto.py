@@ -38,7 +38,8 @@ def fit(task: Task, settings: AutoSettings) -> Fitted:
         _predict(chance, held.features),
     )
     value_trees, value_share = None, 0.0
-    if not task.data.schema.facts.is_binary and training.engaged.sum() > 100:
+    rewards = training.reward[training.engaged]
+    if len(rewards) > 100 and np.ptp(rewards):
         value, value_trees = _fit_value(task, settings, training, held), Trees("value-trees.txt")
         files[value_trees.file] = value.model_to_string().encode()
         amounts = task.value(held.reward[held.engaged])

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,8 @@ from planogram.team import ALONE, Team
 VALIDATION_SHARE = 0.12
 MAX_VALIDATION_ROWS = 150_000
 FOLDS = 8  # for item rates, where new pages will not come after the training log
+_PROBE_ROWS = 30_000  # decide which columns are context, and how wide lists are
+_CONTEXT_EVIDENCE = 200  # rows that are not the first of their page
 _SCHEMA_PAGES = 25_000
 _VALIDATION_SEED = 7919  # unlike any seed that split the log before it came here
 
@@ -134,24 +137,23 @@ def _first_shards(
     log: Log, reward: Mapping[str, float], earlier: Schema | None
 ) -> tuple[Columns, list[Pages]]:
     """The columns to read, and the first shards. Each shard is a random set of owners."""
-    tables = log.shards()
-    first = next(tables)
-    columns = earlier.columns if earlier else _choose_columns(log, first, reward)
-    sample = [Pages.from_shard(first, columns).candidates()]
-    while sum(len(pages.rows) for pages in sample) < 2 * columns.shard_rows:
-        if (table := next(tables, None)) is None:
-            break
-        sample.append(Pages.from_shard(table, columns).candidates())
-    return columns, sample
+    probe = next(log.shards(_PROBE_ROWS))
+    columns = earlier.columns if earlier else _choose_columns(log, probe, reward)
+    tables = [probe] if len(probe) == log.n_rows else islice(log.shards(columns.shard_rows), 2)
+    return columns, [Pages.from_shard(table, columns).candidates() for table in tables]
 
 
-def _choose_columns(log: Log, shard: pa.Table, reward: Mapping[str, float]) -> Columns:
+def _choose_columns(log: Log, probe: pa.Table, reward: Mapping[str, float]) -> Columns:
     kinds: dict[str, Kind] = usable_features(log, reward)
     if log.has("layout"):
         kinds["layout"] = "category"
     outcomes = sorted(log.outcomes, key=lambda name: (name != "click", name not in reward, name))
-    items = shard.filter(shard["item_id"].is_valid()) if shard["item_id"].null_count else shard
-    return with_item_id(Columns.infer(items, kinds, outcomes))
+    items = probe.filter(probe["item_id"].is_valid())
+    # Context is read once for a page, so a column is context only if pages show it to be constant.
+    of_items = set(log.side_tables["items"].column_names if "items" in log.side_tables else ())
+    if np.count_nonzero(~items["_first"].to_numpy()) < min(_CONTEXT_EVIDENCE, len(items) / 3):
+        of_items = set(kinds)
+    return with_item_id(Columns.infer(items, kinds, outcomes, of_items - {"layout"}))
 
 
 def _own_shards(log: Log, columns: Columns, team: Team) -> Iterator[Pages]:

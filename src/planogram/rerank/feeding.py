@@ -61,7 +61,9 @@ class Feeder:
         return [
             self._example(shard, pages)
             for shard in self._shards
-            for pages in plan_batches(shard.encoded, shard.validation, _VALIDATION_BATCH_ROWS)
+            for pages in plan_batches(
+                shard.encoded, shard.validation, _VALIDATION_BATCH_ROWS, self._reach
+            )
         ]
 
     @cached_property
@@ -98,7 +100,9 @@ class Feeder:
         rng = self._rng(epoch)
         for index in rng.permutation(len(self._shards)):
             shard = self._shards[index]
-            for pages in plan_batches(shard.encoded, shard.training, self._batch_rows, rng):
+            for pages in plan_batches(
+                shard.encoded, shard.training, self._batch_rows, self._reach, rng
+            ):
                 yield shard, pages
 
     def _example(self, shard: Shard, pages: Array) -> Example:

@@ -45,16 +45,17 @@ class Numbers(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """[..., feature] -> [..., width]"""
-        ramps, is_missing = self._ramps(values).flatten(-2), values.isnan().float()
-        encoded: Tensor = self.ramps(ramps) + self.missing(is_missing)
+        is_missing = values.isnan()
+        ramps = self._ramps(values, is_missing).flatten(-2)
+        encoded: Tensor = self.ramps(ramps) + self.missing(is_missing.float())
         return encoded
 
     def level(self, values: Tensor) -> Tensor:
         """About each number's quantile, from 0 to 1."""
-        return (self._ramps(values).mean(-2) + 1) / 2
+        return (self._ramps(values, values.isnan()).mean(-2) + 1) / 2
 
-    def _ramps(self, values: Tensor) -> Tensor:
-        filled = torch.where(values.isnan(), self.usual, values).unsqueeze(-2)
+    def _ramps(self, values: Tensor, is_missing: Tensor) -> Tensor:
+        filled = torch.where(is_missing, self.usual, values).unsqueeze(-2)
         return (filled - self.shift).mul_(self.scale).clamp_(-1, 1)
 
 
@@ -81,11 +82,14 @@ class Tokens(nn.Module):
         if self.training:  # the code for unseen values must be learned too
             forgotten = present & (torch.rand(codes.shape, device=codes.device) < self.dropout)
             codes = torch.where(forgotten, self.unseen, codes)
-        embedded: Tensor = self.table(codes)
         if self.is_one_each:
+            embedded: Tensor = self.table(codes)
             return embedded
-        counts = (present.float() @ self.membership.T).clamp(min=1)
-        return self.membership @ embedded * counts.rsqrt().unsqueeze(-1)
+        # With places first, summing them by column is one matrix product and not one for each row.
+        sums = self.membership @ self.table(codes.T).flatten(1)
+        counts = (self.membership @ present.T.float()).clamp(min=1)  # [column, row]
+        scaled: Tensor = sums.reshape(*counts.shape, _TOKEN_WIDTH) * counts.rsqrt().unsqueeze(-1)
+        return scaled.transpose(0, 1)
 
     def forward(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """[row, width], and the [row, column * token width] that it was mixed from."""

@@ -136,7 +136,7 @@ class Pisdr(nn.Module):
 
 
 def fit_network(task: Task, settings: PisdrSettings) -> tuple[Network, bytes]:
-    trainer = Trainer(task, settings, settings.reach)
+    trainer = Trainer(task, settings, max(settings.reach, 1))  # the critic needs whole sessions
     encoder, per_epoch = trainer.encoder(), trainer.feeder.steps_per_epoch
     if settings.pretrain and not task.run.warm_weights:
         clicks = ClickModel(encoder, settings.width)

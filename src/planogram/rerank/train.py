@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import xxhash
 
 from planogram.arrays import Array
 from planogram.bundle.archive import Manifest
@@ -58,11 +59,10 @@ def train_reranker(
     data = build_dataset(read, weights, run.team, schema)
     if earlier and schema:
         run.warm_weights = _carried_over(earlier.weights, schema, data.schema)
-    rewards = sum(run.team.gather(sum(float(s.labels.reward.sum(dtype="f8")) for s in data.shards)))
-    pages = sum(int(prints.sum()) for prints in data.fingerprints) % 2**63
-    job = [method, chosen, weights, data.schema.columns, pages, round(rewards), bool(earlier)]
+    job = [method, chosen, run.team.gather(_digest(data, run) if checkpoints else None)]
     with run.resumable(checkpoints, job):
-        return fit_reranker(read, data, method, chosen, run)
+        model = fit_reranker(read, data, method, chosen, run)
+    return Reranker(model.manifest, {**model.files, **earlier.bequest()}) if earlier else model
 
 
 def read_for_training(log: LogSource, reward: Reward) -> tuple[Log, dict[str, float]]:
@@ -130,6 +130,17 @@ def fit_reranker(
     )
 
 
+def _digest(data: Dataset, run: Run) -> str:
+    """Changes with anything that training reads, so that only the same job resumes."""
+    digest = xxhash.xxh3_64(msgspec.json.encode(data.schema.columns))
+    parts = [part for shard in data.shards for part in (shard.encoded, shard.labels)]
+    held = [getattr(part, name) for part in parts for name in part.__dataclass_fields__]
+    for array in [*held, *(run.warm_weights[name] for name in sorted(run.warm_weights))]:
+        if isinstance(array, np.ndarray):
+            digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
 def _position_curve(data: Dataset, run: Run) -> Array:
     """The attention that each slot gets, if randomized pages measure it.
 
@@ -147,7 +158,9 @@ def _position_curve(data: Dataset, run: Run) -> Array:
         for shard in data.shards
     )
     curve = estimate_curve(np.array(run.team.gather(counts)).sum(axis=0))
-    slots = max(run.team.gather(max(int(shard.labels.slot.max()) for shard in data.shards)))
+    slots = max(
+        run.team.gather(max(int(shard.labels.slot.max(initial=1)) for shard in data.shards))
+    )
     return curve.attention(slots) if curve.measured else np.zeros(0)
 
 

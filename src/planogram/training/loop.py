@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from planogram.errors import InputError
 from planogram.progress import progress
 from planogram.training.checkpoints import State
 from planogram.training.devices import has_bfloat16
@@ -83,7 +84,10 @@ def fit(
             if at.finished or at.step % plan.check_every == 0:
                 with _averaged(trained, state.average):
                     scores = _check(state, plan, validate)
-                run.record(stage, step=at.step, loss=torch.stack(losses).mean().item(), **scores)
+                mean_loss = torch.stack(losses).mean().item()
+                if not math.isfinite(mean_loss):
+                    raise InputError(f"Training {stage} diverged. Lower its learning_rate.")
+                run.record(stage, step=at.step, loss=mean_loss, **scores)
                 losses.clear()
             is_due = at.finished or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
             if checkpoint and is_due and run.team.leads:

@@ -28,9 +28,10 @@ def predict(
     from planogram.bundle.loading import load
     from planogram.bundle.reranker import Reranker
     from planogram.cli.output import show
-    from planogram.logs.writing import write_table
+    from planogram.logs.writing import check_output, write_table
     from planogram.team import join_team
 
+    check_output(output)
     loaded, team = load(model), join_team()
     if preference is not None:
         if not isinstance(loaded, Reranker):
