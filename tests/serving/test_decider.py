@@ -112,7 +112,7 @@ def test_a_new_worker_goes_on_from_counts_that_the_store_has_dropped(
 ):
     monkeypatch.setattr(live_counters, "_SNAPSHOT_TICKS", 1)
     options = {"log_dir": tmp_path, "explore": 0, "clock": ticking(), "limits": Limits(megabytes=1)}
-    play(Workers(Decider(reranker, **options)), shop.visits(110, seed=4), at_once=2)
+    play(Workers(Decider(reranker, **options)), shop.visits(160, seed=4), at_once=2)
     answer = Workers(Decider(reranker, **options)).decide({**page, "page_id": "last"})
     assert (
         next(open_store(tmp_path / ".state", Limits()).tallies(0, 2**32)).tick

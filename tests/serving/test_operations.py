@@ -163,14 +163,14 @@ def test_the_experiment_finds_the_gain_that_evaluate_predicted(tmp_path):
     old_log = stale.play(200, seed=1).log
     planogram.train_reranker(old_log, method="lambdamart").save(old := tmp_path / "old")
 
-    with server(log := tmp_path / "log", old, "--explore", 0.1) as served:
-        run_shop(client := Client(served.port), shop, 900, seed=2)
+    with server(log := tmp_path / "log", old, "--explore", 0.15) as served:
+        run_shop(client := Client(served.port), shop, 1300, seed=2)
         train, test = planogram.read_log(log).split(test=0.5)
         model = planogram.train_reranker(train, method="lambdamart")
         predicted = planogram.evaluate(model, test, curve_log=train)
         model.save(new := tmp_path / "new")
         client.ok("PUT", "/v1/release", {"variants": {"control": [str(old)], "new": [str(new)]}})
-        run_shop(client, shop, 1200, seed=3)
+        run_shop(client, shop, 1400, seed=3)
 
     result = planogram.abtest(log)
     found = next(row.lift for row in result.results if row.metric == "click_rate")
