@@ -10,11 +10,14 @@ from torch import Tensor, nn
 from planogram.features.batches import Batch
 from planogram.rerank.critic import Critic, Judgement, Tilt, Views, soft_exposure
 from planogram.rerank.feeding import Example
-from planogram.rerank.parts import Numbers, masked_mean
+from planogram.rerank.parts import Numbers, masked_mean, pool
 from planogram.rerank.task import Task
 
 _SHRINKAGE = 0.05  # pulls each surplus toward zero
-_DOUBT = 22.0  # a surplus counts beyond this many TD errors over the root of the pages read
+_DOUBT = 7.0  # a surplus counts beyond this many TD errors over the root of the clicks read
+# A click also tells what kind of shopper this is, which predicts later pages without causing them.
+# So a surplus must also pass this share of what the average click seems to add to later pages.
+_INSIGHT = 0.6
 
 
 @dataclass(frozen=True)
@@ -58,33 +61,50 @@ class ActorCritic(nn.Module):
         with torch.no_grad():
             views = self.look(example.batch)
             slow = self.target_critic(views)
+            # Clicks for each unit of exposure, such that the logged order earns what is predicted.
+            chance = views.expected[..., 0].sigmoid()
+            predicted = (chance * example.attention * example.known).sum(1, keepdim=True)
+            appeal = chance * predicted / (chance * exposure).sum(1, keepdim=True).clamp(min=1e-6)
+            rates = self._by_tower(appeal, views.present)
             action = soft_exposure(views.expected.sum(-1) + self.target_tilt(views), views.present)
-            onward = slow.value_of(action).roll(-1, 0) * example.goes_on[:, None]
-            target = self._rewards(example, exposure) + self.aims.discount * onward
+            onward = slow.value_of(action[..., None] * rates).roll(-1, 0) * example.goes_on[:, None]
+            rewards = self._rewards(example, exposure)
+            target = rewards + self.aims.discount * onward
         judged = self.critic(views)
-        errors = judged.value_of(exposure) - target  # [target, tower]
+        engagement = self._by_tower(example.engaged, exposure)
+        errors = judged.value_of(engagement) - target  # [target, tower]
         td_loss = masked_mean(errors.square().sum(-1), example.is_settled)
         shrinkage = _SHRINKAGE * masked_mean(judged.surplus.square().sum(-1), views.present)
         noise = masked_mean((errors.detach() @ self.weights).square(), example.is_settled).sqrt()
+        doubt = _DOUBT * noise / (self.aims.pages * predicted.mean()).clamp(min=1).sqrt()
+        later = (slow.value_of(engagement) - slow.baseline - rewards) @ self.weights
+        doubt += _INSIGHT * (later.sum() / example.engaged.sum().clamp(min=1)).abs()
         # The target critic is an average over many batches, so it is the steadier guide.
-        return td_loss + shrinkage + self.policy_loss(views, slow, noise)
+        return td_loss + shrinkage + self.policy_loss(views, slow, rates, doubt)
 
-    def policy_loss(self, views: Views, judged: Judgement, noise: Tensor) -> Tensor:
+    def policy_loss(self, views: Views, judged: Judgement, rates: Tensor, doubt: Tensor) -> Tensor:
         """Raise the critic's value of the actor's order, while staying near the predicted clicks.
 
-        Sorting by predicted reward already earns the usual part of Q. So the pull comes from the
-        surplus, less as much of it as the TD errors' `noise` could explain.
+        Sorting by predicted reward already earns the usual part of Q. So the pull comes from how
+        far an item's surplus is from its page's, less the part that is in `doubt`.
         """
-        surplus = judged.surplus.detach() @ self.weights
-        surplus = surplus.sign() * (surplus.abs() - noise * _DOUBT / self.aims.pages**0.5).relu()
+        surplus = judged.surplus - pool(judged.surplus, views.present[:, None])
+        surplus = surplus * self.weights
+        usual = (judged.usual * self.weights).abs()
+        pull = (surplus.sign() * (surplus.abs() - doubt).relu() * rates).sum(-1)
         logit, tilt = views.expected[..., 0], self.tilt(views)
         action = soft_exposure(views.expected.sum(-1) + tilt, views.present)
-        scale = (judged.value_of(action).detach() @ self.weights).abs().mean().clamp(min=1e-3)
-        gain = (action * surplus).sum(1).mean() / scale
-        # Cross-entropy from the predicted chances, to second order: this form holds back any tilt.
-        drift = tilt.square() / 2 * masked_mean(logit.sigmoid() * (-logit).sigmoid(), views.present)
+        scale = (action.detach() * (usual * rates).sum(-1)).sum().clamp(min=1e-6)
+        # About the squared change in a chance's log, which costs the same at any click rate.
+        drift = tilt.square() / 2 * masked_mean((-logit).sigmoid().square(), views.present)
+        gain = (action * pull).sum() / scale
         loss: Tensor = masked_mean(drift, views.present) - self.aims.critic_weight * gain
         return loss
+
+    def _by_tower(self, engagement: Tensor, exposure: Tensor) -> Tensor:
+        """[page, slot, tower]: outcomes come of engagement, and the upstream score of exposure."""
+        outcomes = len(self.weights) - (self.score is not None)
+        return torch.stack([engagement] * outcomes + [exposure] * (self.score is not None), -1)
 
     def move_targets(self, _step: int) -> None:
         slow = [*self.target_tilt.parameters(), *self.target_critic.parameters()]

@@ -21,39 +21,37 @@ class Views(NamedTuple):
 
 
 class Judgement(NamedTuple):
-    """Q(s, a) = baseline + the sum over items of exposure * (usual + surplus), for each tower."""
+    """A page's value is its baseline, plus the worth of each item that is engaged with."""
 
     baseline: Tensor  # [page, tower]
-    usual: Tensor  # [page, slot, tower] what any item with this predicted reward is worth
-    surplus: Tensor  # [page, slot, tower] what this one adds to that; 0 on average over its page
+    usual: Tensor  # [page, slot, tower] the worth of any engagement with this predicted reward
+    surplus: Tensor  # [page, slot, tower] what this one adds to that, or costs, on later pages
 
-    def value_of(self, exposure: Tensor) -> Tensor:
-        """Q as [page, tower], for the [page, slot] exposures of an action."""
-        return self.baseline + (exposure[..., None] * (self.usual + self.surplus)).sum(1)
+    def value_of(self, engagement: Tensor) -> Tensor:
+        """[page, tower], from [page, slot, tower] engagement. Its expectation under an order is Q."""
+        return self.baseline + (engagement * (self.usual + self.surplus)).sum(1)
 
 
 class Critic(nn.Module):
-    """One tower for each signal. It never sees the clicks, which would give the reward away.
+    """One tower for each signal, split by item as in SlateQ (Ie et al., 2019).
 
-    Which items a page has belongs to the baseline, since that also tells what the shopper asked
-    for. An item earns a surplus only if pages do better when it is placed higher.
+    Which item gets the click varies by chance even where the order never does, so this learns
+    from every page. The actor is shown only expected clicks, which give no reward away.
     """
 
     def __init__(self, width: int, traits: int, towers: int) -> None:
         super().__init__()
         self.baseline = mlp(width + traits, width, towers)
-        self.usual = nn.Linear(2, towers, bias=False)
+        self.usual = nn.Linear(1, towers)
         nn.init.constant_(self.usual.weight, 0.5 / _PACE)
+        nn.init.constant_(self.usual.bias, 0.5 / _PACE)
         self.surplus = _ItemHead(width, traits, towers)
 
     def forward(self, views: Views) -> Judgement:
-        chance = views.expected[..., 0].sigmoid()
-        predicted = torch.stack([chance, chance * views.expected[..., 1].clamp(max=5).exp()], -1)
         offered = pool(views.items, views.present[:, None])[:, 0]
         baseline = self.baseline(torch.cat([views.state, offered], -1))
-        surplus = self.surplus(views)
-        surplus = surplus - pool(surplus, views.present[:, None])
-        return Judgement(_PACE * baseline, _PACE * self.usual(predicted), surplus)
+        usual = self.usual(views.expected[..., 1:].clamp(max=5).exp())
+        return Judgement(_PACE * baseline, _PACE * usual, self.surplus(views))
 
 
 class _ItemHead(nn.Module):

@@ -49,7 +49,7 @@ class PisdrSettings(NeuralSettings, frozen=True, kw_only=True):
     page_transformer: bool = True  # false is -GPSD
     item_transformer: bool = True  # false, with the above false, is -STDM
     window: Count = 4  # K: the pages that each page-level layer attends to
-    critic_weight: NotNegative = 3.0  # 0 trains no critic
+    critic_weight: NotNegative = 15.0  # 0 trains no critic
     score_weight: NotNegative = 0.0  # of the tower for initial_score, beside the reward's 1
     discount: Share = 0.9
     target_decay: Share = 0.95
