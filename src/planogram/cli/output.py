@@ -48,11 +48,16 @@ def describe_evaluation(result: Evaluation) -> list[Block]:
     blocks: list[Block] = [f"Verdict: {result.verdict}. {result.reason}"]
     if result.estimators:
         blocks.append(table(["Estimator", "Reward (95% interval)"], result.estimators.items()))
+    if result.estimators and result.task == "layout":
+        blocks.append(
+            "Estimators by page miss whether shoppers stay, and those that reweight whole sessions "
+            "are often far off.\nThe verdict takes fqe and corrects it against the log."
+        )
     if result.metrics:
         logged = getattr(result, "logged_metrics", {})
         rows = [(name, value, logged.get(name)) for name, value in result.metrics.items()]
         blocks.append(table(["Metric", "Model", "Logged order"], rows))
-    if result.segments:
+    if any(segment.lift for segment in result.segments):
         parts = [(s.column, s.value, s.pages, percent(s.lift)) for s in result.segments]
         blocks.append(table(["Column", "Value", "Pages", "Lift (95% interval)"], parts))
     if result.caveats:

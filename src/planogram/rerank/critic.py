@@ -28,7 +28,7 @@ class Judgement(NamedTuple):
     surplus: Tensor  # [page, slot, tower] what this one adds to that, or costs, on later pages
 
     def value_of(self, engagement: Tensor) -> Tensor:
-        """[page, tower], from [page, slot, tower] engagement. Its expectation under an order is Q."""
+        """[page, tower], from [page, slot, tower] engagement. Its mean under an order is Q."""
         return self.baseline + (engagement * (self.usual + self.surplus)).sum(1)
 
 
@@ -41,14 +41,15 @@ class Critic(nn.Module):
 
     def __init__(self, width: int, traits: int, towers: int) -> None:
         super().__init__()
-        self.baseline = mlp(width + traits, width, towers)
+        self.offered = nn.Linear(traits, width)
+        self.baseline = mlp(2 * width, width, towers)
         self.usual = nn.Linear(1, towers)
         nn.init.constant_(self.usual.weight, 0.5 / _PACE)
         nn.init.constant_(self.usual.bias, 0.5 / _PACE)
         self.surplus = _ItemHead(width, traits, towers)
 
     def forward(self, views: Views) -> Judgement:
-        offered = pool(views.items, views.present[:, None])[:, 0]
+        offered = pool(self.offered(views.items).relu(), views.present[:, None])[:, 0]
         baseline = self.baseline(torch.cat([views.state, offered], -1))
         usual = self.usual(views.expected[..., 1:].clamp(max=5).exp())
         return Judgement(_PACE * baseline, _PACE * usual, self.surplus(views))
