@@ -80,15 +80,6 @@ class Block(msgspec.Struct, frozen=True, dict=True):
                     records[field][:, span] = _convert([row.get(name) for row in rows], column)
         _drop_sentinels(records)
 
-    def fill_from_block(self, records: Array, other: "Block", source: Array) -> None:
-        for field, spans in self.spans.items():
-            records[field] = cells.MISSING if field == "tokens" else np.nan
-            held = {(column.name, column.kind): span for column, span in other.spans[field]}
-            for column, span in spans:
-                if there := held.get((column.name, column.kind)):
-                    values = source[field][:, there][:, : column.width]
-                    records[field][:, span][:, : values.shape[1]] = values
-
 
 class Columns(msgspec.Struct, frozen=True, dict=True):
     """Everything that a model reads from a log."""

@@ -113,25 +113,6 @@ class Pages:
             return parts[0]
         return cls(_join([part.pages for part in parts]), _join([part.rows for part in parts]))
 
-    def conformed(self, stored: Columns, wanted: Columns) -> "Pages":
-        """These pages, made for `stored`, as `wanted` reads them. What they lack is missing."""
-        if stored == wanted:
-            return self
-        pages = np.zeros(len(self), wanted.page_dtype)
-        rows = np.zeros(len(self.rows), wanted.row_dtype)
-        for name in ("owner", "session", "key", "time", "size", "layout", "randomized"):
-            pages[name] = self.pages[name]
-        for name in ("item", "hidden_at", "slot", "initial", "shown"):
-            rows[name] = self.rows[name]
-        rows["arrival"] = -np.inf
-        for name in set(stored.outcomes) & set(wanted.outcomes):
-            there, here = stored.outcomes.index(name), wanted.outcomes.index(name)
-            for field in ("arrival", "first", "outcomes"):
-                rows[field][:, here] = self.rows[field][:, there]
-        wanted.context.fill_from_block(pages, stored.context, self.pages)
-        wanted.item.fill_from_block(rows, stored.item, self.rows)
-        return Pages(pages, rows)
-
     def take(self, index: Array) -> "Pages":
         """The pages at `index`, with their rows."""
         rows = ranges(self.offsets[index], self.pages["size"][index])
