@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC
 from functools import partial
 from typing import Self
 
@@ -16,6 +15,7 @@ from planogram.bundle.list_scorers import Generated, Searched
 from planogram.bundle.model import Model
 from planogram.bundle.rerank_files import pack_memory, unpack_memory, unpack_schema
 from planogram.bundle.scorers import Expectation, Network, Scorer, Trees
+from planogram.clock import epoch_seconds
 from planogram.errors import InputError
 from planogram.features.batches import plan_batches
 from planogram.features.cells import MISSING
@@ -181,4 +181,4 @@ def score_pages(scorer: Scorer, encoded: Encoded, pages: Array) -> Array:
 
 
 def end_seconds(log: Log) -> float | None:
-    return log.end_time.replace(tzinfo=UTC).timestamp() if log.end_time else None
+    return epoch_seconds(log.end_time) if log.end_time else None

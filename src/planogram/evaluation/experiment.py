@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import UTC
 
 import msgspec
 import numpy as np
 
+from planogram.clock import epoch_seconds
 from planogram.errors import InputError
 from planogram.evaluation.experiment_metrics import PRIMARY, RETURN_DAYS, user_totals
 from planogram.evaluation.experiment_statistics import (
@@ -79,7 +79,7 @@ def abtest(
 
     ratios: dict[str, Ratio] = defaultdict(lambda: Ratio(len(variants)))
     crossed = 0
-    end = read.end_time.replace(tzinfo=UTC).timestamp() if read.end_time else None
+    end = epoch_seconds(read.end_time) if read.end_time else None
     for shard in read.shards():
         for metric, top, bottom in user_totals(shard, variants, weights, end):
             ratios[metric].add(top, bottom)

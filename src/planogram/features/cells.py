@@ -6,11 +6,13 @@ Hashes need no vocabulary, so history can match values that training never saw.
 
 import math
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 import xxhash
+
+from planogram.clock import epoch_seconds
 
 MISSING = 0  # the hash of no value
 _hash = xxhash.xxh3_64_intdigest
@@ -61,7 +63,7 @@ def as_days(value: Any) -> float:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
     except ValueError:
         return math.nan
-    return float(days(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
+    return float(days(epoch_seconds(moment)))
 
 
 def as_token(value: Any) -> int:

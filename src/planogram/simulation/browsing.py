@@ -4,12 +4,13 @@ Everything is a NumPy record array with one record for each shopper or page, so 
 advance together. A page's fields of shape [candidate] are in no meaningful order.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 from scipy.special import ndtri
 
 from planogram.arrays import Array, group_of, ranges
+from planogram.clock import epoch_seconds
 from planogram.features.pages import take_records
 from planogram.simulation.chance import happens, uniform
 from planogram.simulation.rules import BUDGETS, HOUR, LAYOUTS, MEAN_QUANTITY, Rules
@@ -51,7 +52,7 @@ def arrive(rules: Rules, sessions: int, seed: int, start: datetime) -> Array:
     shoppers["luck"] = rng.integers(2**64, size=sessions, dtype=np.uint64)
 
     offset = rng.integers(max(1, round(settings.days * 24 * HOUR)), size=sessions)
-    first = round(start.replace(tzinfo=start.tzinfo or UTC).timestamp() * 1e6)
+    first = round(epoch_seconds(start) * 1e6)
     apart = settings.max_pages * _PAGE_GAP[1] + HOUR // 2  # so that a user's visits never overlap
     shoppers["start"] = first + offset[np.lexsort((offset, user))] + shoppers["visit"] * apart
 

@@ -1,0 +1,8 @@
+"""The conventions of time that logs, models and verdicts share."""
+
+from datetime import UTC, datetime
+
+
+def epoch_seconds(moment: datetime) -> float:
+    """Seconds since 1970. A moment with no zone is in UTC."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
