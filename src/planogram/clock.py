@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+SESSION_GAP_SECONDS = 30 * 60  # a longer pause ends a session
+
 
 def epoch_seconds(moment: datetime) -> float:
     """Seconds since 1970. A moment with no zone is in UTC."""

@@ -13,7 +13,6 @@ from planogram.features.pages import KEPT_PAGES, Pages
 MAX_CELLS = 400_000  # beyond this, the counters' past is kept at coarser ticks
 MAX_ITEMS = 2_000_000
 MAX_PAGE_BYTES = 192 << 20  # beyond this, the users seen longest ago are forgotten
-OPEN_SESSION_SECONDS = 30 * 60
 
 
 @dataclass(frozen=True)

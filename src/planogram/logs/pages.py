@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from planogram.clock import SESSION_GAP_SECONDS
 from planogram.logs.columns import Plan
 from planogram.logs.database import Database
 
-SESSION_GAP = "INTERVAL 30 MINUTE"
+SESSION_GAP = f"INTERVAL {SESSION_GAP_SECONDS} SECOND"
 PAGE_ROLES = ("user_id", "layout", "allowed_layouts", "propensity", "variant", "randomized")
 PAGE_LEVEL = ("session_id", "page_id", "timestamp", *PAGE_ROLES)
 _MAX_USERS_IN_SESSION = 3  # a visitor may log in, and someone else after them

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from planogram.arrays import Array, ranges
 from planogram.bundle.reranker import end_seconds
+from planogram.clock import SESSION_GAP_SECONDS
 from planogram.errors import InputError
 from planogram.features.cells import hash_id
 from planogram.features.columns import Columns, hashed
 from planogram.features.counters import LAST_TICK, Counters, Counts, Reading, horizon_of
 from planogram.features.encoding import Encoded, encode_shard
-from planogram.features.memory import MAX_CELLS, MAX_ITEMS, OPEN_SESSION_SECONDS, Memory, last_pages
+from planogram.features.memory import MAX_CELLS, MAX_ITEMS, Memory, last_pages
 from planogram.features.pages import Pages
 from planogram.features.schema import Schema, with_item_id
 from planogram.logs.disguise import usable_features
@@ -90,7 +91,7 @@ def build_dataset(
     del counts, everything
 
     end_time = end_seconds(log)
-    since = None if log.has("user_id") else (end_time or sys.float_info.max) - OPEN_SESSION_SECONDS
+    since = None if log.has("user_id") else (end_time or sys.float_info.max) - SESSION_GAP_SECONDS
     remembered = last_pages(shards, since)
     if team.size > 1:
         remembered = last_pages(team.gather(remembered), since)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from planogram.arrays import Array
-from planogram.features.memory import OPEN_SESSION_SECONDS
+from planogram.clock import SESSION_GAP_SECONDS
 from planogram.features.pages import Pages
 from planogram.features.schema import Schema
 from planogram.scratch import Scratch
@@ -35,7 +35,7 @@ class Labels:
         is_settled = is_last | np.append(session[1:] == session[:-1], False)
         if end_time and schema.facts.spans_time:
             # A session this near the log's end may have gone on.
-            is_settled &= ~(heads["time"] > end_time - OPEN_SESSION_SECONDS)
+            is_settled &= ~(heads["time"] > end_time - SESSION_GAP_SECONDS)
         return cls(
             known=known,
             engaged=outcomes[:, schema.engaging].any(axis=1),
