@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from planogram.arrays import Array, changes
+from planogram.codes import codes_of
 from planogram.features.columns import seconds
 
 PRIMARY = "reward_per_session"
@@ -25,11 +26,11 @@ def user_totals(
     shard = shard.filter(pc.is_in(shard["variant"], pa.array(variants, pa.string())))
     if not len(shard):
         return
-    user = _codes(shard["_owner"])
+    user = codes_of(shard["_owner"])
     shape = (user.max() + 1, len(variants))
     cell = user * len(variants) + pc.index_in(shard["variant"], pa.array(variants)).to_numpy()
-    session = _codes(shard["session_id"])
-    page = changes(session * len(shard) + _codes(shard["page_id"])).cumsum() - 1
+    session = codes_of(shard["session_id"])
+    page = changes(session * len(shard) + codes_of(shard["page_id"])).cumsum() - 1
 
     def total(values: Array) -> Array:
         return np.bincount(cell, values, shape[0] * shape[1]).reshape(shape)
@@ -63,11 +64,6 @@ def user_totals(
         observed = can_return & (first_day + later < (end + _NEARLY_OVER) // _DAY)
         returned = observed & (day == first_day + later)
         yield f"return_rate_day_{later}", total(returned) > 0, total(observed) > 0
-
-
-def _codes(values: pa.ChunkedArray) -> Array:
-    codes: Array = pc.dictionary_encode(values.combine_chunks()).indices.to_numpy()
-    return codes.astype(np.int64)
 
 
 def _once(groups: Array, among: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from planogram.arrays import Array, changes, group_of, offsets_of, run_starts
+from planogram.codes import codes_of
 from planogram.evaluation.position import count_slots
 from planogram.evaluation.ranking_ties import best_first
 
@@ -102,6 +103,4 @@ class LoggedPages:
         return new
 
     def _codes(self, name: str) -> Array:
-        values = self.shard[name].take(self.heads).combine_chunks()
-        codes: Array = values.dictionary_encode().indices.to_numpy()
-        return codes
+        return codes_of(self.shard[name].take(self.heads))

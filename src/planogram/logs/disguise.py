@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from scipy.special import bdtr
 
 from planogram.arrays import Array, changes
+from planogram.codes import codes_of
 from planogram.logs.log import Log
 from planogram.logs.names import find, suggest
 from planogram.logs.options import STANDARD_OUTCOMES, Kind
@@ -68,7 +69,7 @@ class _Rows:
     def __init__(self, table: pa.Table) -> None:
         self.table = table
         self.first = table["_first"].to_numpy()
-        self.levels = {"page": self.first, "session": changes(_codes(table["session_id"]))}
+        self.levels = {"page": self.first, "session": changes(codes_of(table["session_id"]))}
         self.shown = table["shown"].to_numpy()
         self._outcomes: dict[tuple[str, str], tuple[Array, Array]] = {}
 
@@ -100,7 +101,7 @@ class _Rows:
         layouts = pc.mode(
             pc.dictionary_encode(pages["layout"].combine_chunks()).indices, _LEVELS_TESTED
         )
-        codes, surpluses = _codes(pages["layout"]), []
+        codes, surpluses = codes_of(pages["layout"]), []
         for code in layouts.field("mode").to_pylist():
             shown = codes == code
             allowed = (weights > 0) & _allowing(pages, pages["layout"][shown.argmax()].as_py())
@@ -127,7 +128,7 @@ class _Feature:
 
     @cached_property
     def codes(self) -> Array:
-        return _codes(self.values)
+        return codes_of(self.values)
 
     @cached_property
     def levels(self) -> list[str]:
@@ -240,10 +241,3 @@ def _allowing(pages: pa.Table, layout: str) -> Array:
     allowed: Array = lists.is_null().to_numpy(zero_copy_only=False)
     allowed[lists.value_parent_indices().filter(pc.equal(lists.flatten(), layout))] = True
     return allowed
-
-
-def _codes(values: pa.Array | pa.ChunkedArray) -> Array:
-    """A number for each distinct value; -1 for null."""
-    whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-    codes: Array = pc.dictionary_encode(whole).indices.fill_null(-1).to_numpy()
-    return codes

@@ -1,0 +1,13 @@
+"""Arrow columns as whole numbers that NumPy can count and compare."""
+
+import numpy as np
+import pyarrow as pa
+
+from planogram.arrays import Array
+
+
+def codes_of(values: pa.Array | pa.ChunkedArray) -> Array:
+    """A number for each distinct value, from 0 in order of appearance; -1 for null."""
+    whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    codes: Array = whole.dictionary_encode().indices.fill_null(-1).to_numpy()
+    return codes.astype(np.int64)
