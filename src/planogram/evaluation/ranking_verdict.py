@@ -1,8 +1,9 @@
 """From a ranking's lift to a verdict in plain words, and what the log cannot tell."""
 
-from planogram.evaluation.position import MIN_RANDOMIZED_HITS, PLAUSIBLE_SHARES, PositionCurve
+from planogram.evaluation.position import PLAUSIBLE_SHARES, PositionCurve
 from planogram.evaluation.ranking_result import RankingEvaluation
 from planogram.evaluation.result import Verdict
+from planogram.logs.limits import MIN_RANDOMIZED_HITS
 
 # Effective users or sessions with a reward. With fewer, intervals do not hold their 95%.
 OWNERS_FOR_LIFT = 5
