@@ -48,7 +48,7 @@ def theirs(arrays):
     python = peers.environment(
         "obp",
         ["--no-deps", "--ignore-requires-python", "obp==0.5.7"],
-        ["scikit-learn", "pandas", "matplotlib", "seaborn", "tqdm", "pyyaml", "torch==2.13.0"],
+        ["scikit-learn", "pandas", "seaborn", "tqdm", "pyyaml", "mypy-extensions", "torch==2.13.0"],
     )
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "arrays.npz"), **arrays)

@@ -27,10 +27,7 @@ from planogram.training.run import Run
 SESSIONS, ROLLOUTS, PEER_STEPS = 50_000, 1_000, 5_000
 # Batch, learning rate and reward scale: d3rlpy's defaults did best of five tries on a tuning shop.
 PEER_SETTINGS = (32, 6.25e-5, 0.5)
-SHOPS = [
-    (family, 100 + number, LOGGERS[number % 3])
-    for number, family in enumerate([*TEST_FAMILIES, TEST_FAMILIES[0]])
-]
+SHOPS = [(family, 100 + number, LOGGERS[number % 3]) for number, family in enumerate(TEST_FAMILIES)]
 COLUMNS = {
     "auto": "auto",
     "dqn": "dqn",
@@ -102,23 +99,26 @@ def thin_logs():
 
 
 def speed():
-    table = LayoutShop(*SHOPS[1][:2]).log(SESSIONS, SHOPS[1][2])
+    family, seed, logger = SHOPS[-1]
+    shop = LayoutShop(family, seed)
+    table = shop.log(SESSIONS, logger)
     began = time.perf_counter()
-    planogram.train_layout(table)
+    auto = planogram.train_layout(table)
     whole = time.perf_counter() - began
     log = planogram.read_log(table)
     steps = training_steps(log, None)
-    _, theirs = train_d3rlpy(log, steps, "dqn", settings=(256, *PEER_SETTINGS[1:]))
+    peer, theirs = train_d3rlpy(log, steps, "dqn", settings=(256, *PEER_SETTINGS[1:]))
     times = []  # of each 250 steps, so that neither side counts building its data
     run = Run(callback=lambda metrics: times.append((metrics["step"], time.perf_counter())))
-    dqn.fit_dqn(steps, dqn.DqnSettings(steps=PEER_STEPS), run)
+    own = fit_layout(log, steps, "dqn", dqn.DqnSettings(steps=PEER_STEPS), run)
     rate = (times[-1][0] - times[0][0]) / (times[-1][1] - times[0][1])
     rows = [
-        ("`auto`, from the table to the policy", f"{whole:.1f}", ""),
-        ("`dqn`, 5,000 steps", f"{PEER_STEPS / rate:.1f}", f"{rate:,.0f}"),
-        ("d3rlpy DoubleDQN, 5,000 steps", f"{theirs:.1f}", f"{PEER_STEPS / theirs:,.0f}"),
+        ("`auto`, from the table to the policy", f"{whole:.1f}", "", auto),
+        ("`dqn`, 5,000 steps", f"{PEER_STEPS / rate:.1f}", f"{rate:,.0f}", own),
+        ("d3rlpy DoubleDQN, 5,000 steps", f"{theirs:.1f}", f"{PEER_STEPS / theirs:,.0f}", peer),
     ]
-    print_table([f"{len(table):,} pages", "Seconds", "Steps a second"], rows)
+    cells = [(*row, f"{shop.regret(played_by(p), logger, ROLLOUTS):.2f}") for *row, p in rows]
+    print_table([f"{len(table):,} pages", "Seconds", "Steps a second", "Regret"], cells)
 
 
 def main(names=()):

@@ -21,21 +21,17 @@ from planogram.logs.sources import open_source
 from planogram.simulation.layout_shop import LayoutShop
 
 SHOPS = [(family, 310 + n, LOGGERS[n % 3]) for n, family in enumerate(TEST_FAMILIES * 2)]
-STUDIES = {
-    "50,000 sessions": (50_000, True, SHOPS),
-    "5,000 sessions": (5_000, True, SHOPS[:3]),
-    "5,000, no propensities": (5_000, False, SHOPS[:3]),
-}
+SESSIONS = 50_000
 PER_REQUEST = ("replay", "ips", "snips", "dm", "dr")
 PER_SESSION = ("pdis", "weighted_pdis", "sequential_dr", "fqe")
 
 
-def judge_ten(family, seed, logger, sessions, has_propensity):
+def judge_ten(family, seed, logger):
     """What `evaluate` says of each policy's table, with the fits that they share made once."""
     shop = LayoutShop(family, seed)
     policies = ten_policies(shop, logger)
-    table, predictions = log_with_choices(shop, logger, sessions, policies)
-    log = planogram.read_log(table, ignore=[] if has_propensity else ["propensity"])
+    table, predictions = log_with_choices(shop, logger, SESSIONS, policies)
+    log = planogram.read_log(table)
     judge, origin = LayoutJudge(training_steps(log, None)), log.contents.source
     logged, pairs = shop.value(logger, 12_000), []
     for name, policy in policies.items():
@@ -80,19 +76,21 @@ def errors(pairs):
 
 
 def main():
-    results = {
-        name: {shop: cached(("verdicts", *shop, *how), judge_ten, *shop, *how) for shop in shops}
-        for name, (*how, shops) in STUDIES.items()
-    }
-    groups = {name: [p for ten in logs.values() for p in ten] for name, logs in results.items()}
-    main_study = next(iter(STUDIES))
+    logs = {shop: cached(("verdicts", *shop, SESSIONS), judge_ten, *shop) for shop in SHOPS}
+    groups = {"All": [pair for ten in logs.values() for pair in ten]}
     for logger in LOGGERS:
-        logs = results[main_study].items()
-        groups[f"50,000, {logger}"] = [p for shop, ten in logs if shop[2] == logger for p in ten]
-    header = ["Logs", "Pairs", "Holds the truth", "Median width", "Wrong way", "+20% called better"]
+        groups[logger] = [pair for shop, ten in logs.items() if shop[2] == logger for pair in ten]
+    header = [
+        "Logger",
+        "Pairs",
+        "Holds the truth",
+        "Median width",
+        "Wrong way",
+        "+20% called better",
+    ]
     print_table(header, [(name, *summary(pairs)) for name, pairs in groups.items()])
     header = ["Estimator", "Median error", "90th percentile", "Worst", "Wrong sign"]
-    print_table(header, errors(groups[main_study]))
+    print_table(header, errors(groups["All"]))
 
 
 if __name__ == "__main__":

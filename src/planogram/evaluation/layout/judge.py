@@ -150,10 +150,11 @@ class LayoutJudge:
             "Propensities were estimated from the log. The result holds only if the log has every "
             "input that production used to choose layouts.": self._propensities.are_estimated,
             "The lift rests on `fqe`, a model of the session, with an allowance for its error; "
-            "weights over whole sessions are too erratic. Later sessions are not counted.": steps.goes_on.any(),
+            "weights over whole sessions are too erratic. Effects on later sessions are not "
+            "counted.": steps.goes_on.any(),
             "Sessions that may have gone on after the log's end count as cut off, not as ended "
             f"({steps.is_cut_off.sum():,} of them).": steps.is_cut_off.any(),
-            f"The model stands in for rewards that are unknown ({unknown:,} of them).": unknown,
+            f"The model stands in for unknown rewards ({unknown:,} of them).": unknown,
             steps.sample_note or "": steps.sample_note,
         }
         return [caveat for caveat, applies in caveats.items() if applies]
