@@ -16,8 +16,8 @@ from planogram.rerank.task import Task
 _SHRINKAGE = 0.05  # pulls each surplus toward zero
 _DOUBT = 7.0  # a surplus counts beyond this many TD errors over the root of the clicks read
 # A click also tells what kind of shopper this is, which predicts later pages without causing them.
-# So a surplus must also pass this share of what the average click seems to add to later pages.
-_INSIGHT = 0.6
+# The more that the average click seems to add to them, the less any item's surplus is believed.
+_INSIGHT = 4.0
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ActorCritic(nn.Module):
         noise = masked_mean((errors.detach() @ self.weights).square(), example.is_settled).sqrt()
         doubt = _DOUBT * noise / (self.aims.pages * predicted.mean()).clamp(min=1).sqrt()
         later = (slow.value_of(engagement) - slow.baseline - rewards) @ self.weights
-        doubt += _INSIGHT * (later.sum() / example.engaged.sum().clamp(min=1)).abs()
+        doubt += _INSIGHT * (later.sum() / example.engaged.sum().clamp(min=1)).square()
         # The target critic is an average over many batches, so it is the steadier guide.
         return td_loss + shrinkage + self.policy_loss(views, slow, rates, doubt)
 
@@ -97,6 +97,10 @@ class ActorCritic(nn.Module):
         scale = (action.detach() * (usual * rates).sum(-1)).sum().clamp(min=1e-6)
         # About the squared change in a chance's log, which costs the same at any click rate.
         drift = tilt.square() / 2 * masked_mean((-logit).sigmoid().square(), views.present)
+        # Likely items are pulled harder, and moving them matters more.
+        drift = drift * (
+            rates[..., 0] / masked_mean(rates[..., 0], views.present)
+        ).nan_to_num().clamp(min=1)
         gain = (action * pull).sum() / scale
         loss: Tensor = masked_mean(drift, views.present) - self.aims.critic_weight * gain
         return loss
