@@ -51,7 +51,9 @@ class Team:
         tensors = list(tensors)
         flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
         torch.distributed.all_reduce(flat)
-        for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        for tensor, mean in zip(
+            tensors, torch.split(flat, [t.numel() for t in tensors]), strict=True
+        ):
             tensor.copy_(mean.view_as(tensor))
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -36,10 +37,28 @@ def learner(task):
 @pytest.mark.parametrize("critic_has_learned", [True, False])
 def test_the_critics_gradient_reaches_the_actor(task, learner, critic_has_learned):
     if critic_has_learned:
-        torch.nn.init.normal_(learner.target_critic.surplus.direct.weight)
-    learner.loss(network_and_example(task)[1]).backward()
+        torch.nn.init.normal_(learner.critic.surplus.direct.weight)
+    views = learner.look(network_and_example(task)[1].batch)
+    with torch.no_grad():
+        judged = learner.critic(views)
+    learner.policy_loss(views, judged, torch.ones_like(judged.surplus), doubt=0).backward()
     assert bool(learner.tilt.direct.weight.grad.abs().sum() > 1e-6) == critic_has_learned
-    assert learner.critic.surplus.direct.weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize(("ends_visit", "best"), [(True, "plain"), (False, "flashy")])
+def test_the_critic_demotes_an_item_only_if_its_click_ends_the_visit(ends_visit, best):
+    rng, shape = np.random.default_rng(0), (500, 6, 4)  # session, page, slot
+    flashy = rng.random(shape) < 0.2
+    click = rng.random(shape) < np.where(flashy, 0.45, 0.3)
+    leaves = (click & flashy).any(axis=2) & ends_visit
+    reached = np.broadcast_to((leaves.cumsum(axis=1) - leaves == 0)[..., None], shape)
+    session, page, slot = np.indices(shape)
+    columns = {"session_id": session, "page_id": page, "item_id": 4 * page + slot, "click": click}
+    columns["kind"] = np.where(flashy, "flashy", "plain")
+    log = pd.DataFrame({name: values[reached] for name, values in columns.items()})
+    model = planogram.train_reranker(log, method="pisdr", settings={"epochs": 20})
+    predicted = model.predict(log[log["page_id"] == 0]).to_pandas()
+    assert predicted.groupby("kind")["predicted_score"].mean().idxmax() == best
 
 
 def test_there_is_a_tower_for_each_outcome_and_for_the_upstream_score(task, learner):

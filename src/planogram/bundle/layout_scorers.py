@@ -138,5 +138,5 @@ def _scramble(bits: Array) -> Array:
     """SplitMix64's finalizer."""
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return bits
+    scrambled: Array = bits ^ bits >> np.uint64(31)
+    return scrambled

@@ -98,7 +98,8 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
     ) -> "Columns":
         """Sort features by level: one that never varies within a page is context."""
         first_row = run_starts(sample["_first"].to_numpy())
-        context, item = [], []
+        context: list[Column] = []
+        item: list[Column] = []
         for name, kind in kinds.items():
             values = sample[name].combine_chunks()
             column = Column(name, kind, _width(values, kind))

@@ -17,6 +17,7 @@ _SHRINKAGE = 0.05  # pulls each surplus toward zero
 _DOUBT = 7.0  # a surplus counts beyond this many TD errors over the root of the clicks read
 # A click also tells what kind of shopper this is, which predicts later pages without causing them.
 # The more that the average click seems to add to them, the less any item's surplus is believed.
+# A click that takes from them is more likely their cause, and counts a quarter as much.
 _INSIGHT = 4.0
 
 
@@ -63,7 +64,9 @@ class ActorCritic(nn.Module):
             slow = self.target_critic(views)
             # Clicks for each unit of exposure, such that the logged order earns what is predicted.
             chance = views.expected[..., 0].sigmoid()
-            predicted = (chance * example.attention * example.known).sum(1, keepdim=True)
+            predicted = (chance * example.attention * example.known * (exposure > 0)).sum(
+                1, keepdim=True
+            )
             appeal = chance * predicted / (chance * exposure).sum(1, keepdim=True).clamp(min=1e-6)
             rates = self._by_tower(appeal, views.present)
             action = soft_exposure(views.expected.sum(-1) + self.target_tilt(views), views.present)
@@ -78,7 +81,8 @@ class ActorCritic(nn.Module):
         noise = masked_mean((errors.detach() @ self.weights).square(), example.is_settled).sqrt()
         doubt = _DOUBT * noise / (self.aims.pages * predicted.mean()).clamp(min=1).sqrt()
         later = (slow.value_of(engagement) - slow.baseline - rewards) @ self.weights
-        doubt += _INSIGHT * (later.sum() / example.engaged.sum().clamp(min=1)).square()
+        later = later.sum() / example.engaged.sum().clamp(min=1)
+        doubt += later.square() * torch.where(later > 0, _INSIGHT, _INSIGHT / 4)
         # The target critic is an average over many batches, so it is the steadier guide.
         return td_loss + shrinkage + self.policy_loss(views, slow, rates, doubt)
 
@@ -96,11 +100,10 @@ class ActorCritic(nn.Module):
         action = soft_exposure(views.expected.sum(-1) + tilt, views.present)
         scale = (action.detach() * (usual * rates).sum(-1)).sum().clamp(min=1e-6)
         # About the squared change in a chance's log, which costs the same at any click rate.
-        drift = tilt.square() / 2 * masked_mean((-logit).sigmoid().square(), views.present)
+        stiffness = masked_mean((-logit).sigmoid().square(), views.present).clamp(min=0.1)
         # Likely items are pulled harder, and moving them matters more.
-        drift = drift * (
-            rates[..., 0] / masked_mean(rates[..., 0], views.present)
-        ).nan_to_num().clamp(min=1)
+        prominence = rates[..., 0] / masked_mean(rates[..., 0], views.present).clamp(min=1e-9)
+        drift = tilt.square() / 2 * stiffness * prominence.clamp(min=1)
         gain = (action * pull).sum() / scale
         loss: Tensor = masked_mean(drift, views.present) - self.aims.critic_weight * gain
         return loss

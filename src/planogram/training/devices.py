@@ -14,6 +14,6 @@ def pick_device() -> torch.device:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16; emulated, it is many times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     abilities = torch.cpu.get_capabilities()
     return bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
