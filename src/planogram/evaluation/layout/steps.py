@@ -23,6 +23,7 @@ from planogram.logs.options import Kind
 
 MAX_PAGES = 400_000  # larger logs are sampled, by whole users
 _MAX_CELLS = 160_000_000  # pages times state columns
+_LARGE_LOG_ROWS = 5_000_000  # from here the log's own database takes much of the memory
 _SESSION_GAP = 1800.0  # seconds
 
 
@@ -147,6 +148,8 @@ def _sample(log: Log, kinds: dict[str, Kind]) -> Log:
     """All of `log`, or as many whole users as fit in memory."""
     width = 150 + min(20 * len(kinds), 400 + len(kinds)) + 8 * len(log.layouts)
     pages = min(MAX_PAGES, _MAX_CELLS // width)
+    if log.n_rows > _LARGE_LOG_ROWS:
+        pages //= 2
     return log if log.n_pages <= pages else log.sample(pages * log.n_rows // log.n_pages)
 
 
