@@ -26,7 +26,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo, simulate, import_log, inspect, train, predict, evaluate, compare, serve, abtest:
+for command in (
+    demo,
+    simulate,
+    import_log,
+    inspect,
+    train,
+    predict,
+    evaluate,
+    compare,
+    serve,
+    abtest,
+):
     command.register(app)
 
 
