@@ -16,12 +16,13 @@ import planogram
 from benchmarks import handmade
 from benchmarks.markdown import print_table
 from benchmarks.processes import measure
-from benchmarks.scale import ROWS_PER_SESSION
 from planogram.rerank.auto import AutoSettings
 from planogram.rerank.dataset import build_dataset
 from planogram.rerank.train import fit_reranker
 from planogram.threads import usable_cores
 from planogram.training.run import Run
+
+ROWS_PER_SESSION = 47
 
 
 def lambdamart(frame, features):

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.markdown import print_table
 from benchmarks.processes import measure
 
-ROWS_PER_SESSION = 47
+ROWS_PER_SESSION = 38  # in the shop that has layouts too
 
 
 def commands(log: Path, folder: Path) -> dict[str, list]:

@@ -163,7 +163,7 @@ def test_the_experiment_finds_the_gain_that_evaluate_predicted(tmp_path):
     old_log = stale.play(200, seed=1).log
     planogram.train_reranker(old_log, method="lambdamart").save(old := tmp_path / "old")
 
-    with server(log := tmp_path / "log", old, "--explore", 0.15) as served:
+    with server(log := tmp_path / "log", old, "--explore", explored := 0.15) as served:
         run_shop(client := Client(served.port), shop, 1300, seed=2)
         train, test = planogram.read_log(log).split(test=0.5)
         model = planogram.train_reranker(train, method="lambdamart")
@@ -176,5 +176,6 @@ def test_the_experiment_finds_the_gain_that_evaluate_predicted(tmp_path):
     found = next(row.lift for row in result.results if row.metric == "click_rate")
     print(f"Predicted {predicted.lift.as_percent()}; found {found.as_percent()}")
     assert (predicted.verdict, result.winner) == ("better", "new")
-    assert found.low < predicted.lift.high
-    assert predicted.lift.low < found.high
+    # Both arms go on shuffling some pages, where the new order gains nothing.
+    assert found.low < predicted.lift.high * (1 - explored)
+    assert predicted.lift.low * (1 - explored) < found.high
