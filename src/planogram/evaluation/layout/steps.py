@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from planogram.arrays import Array, changes, run_starts
+from planogram.clock import SESSION_GAP_SECONDS, epoch_seconds
 from planogram.errors import InputError
 from planogram.evaluation.layout.design import Inputs
 from planogram.evaluation.segments import require_columns
@@ -24,7 +24,6 @@ from planogram.logs.options import Kind
 MAX_PAGES = 400_000  # larger logs are sampled, by whole users
 _MAX_CELLS = 160_000_000  # pages times state columns
 _LARGE_LOG_ROWS = 5_000_000  # from here the log's own database takes much of the memory
-_SESSION_GAP = 1800.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -215,7 +214,7 @@ def _open_pages(pages: Array, log: Log) -> Array:
     gaps = np.diff(pages["time"])[~changes(pages["session"])[1:]]
     if log.observed_until is None or not len(gaps):
         return np.zeros(len(pages), bool)
-    wait = max(np.quantile(gaps, 0.99), _SESSION_GAP * log.spans_time)
-    is_open: Array = pages["time"] > log.observed_until.replace(tzinfo=UTC).timestamp() - wait
+    wait = max(np.quantile(gaps, 0.99), SESSION_GAP_SECONDS * log.spans_time)
+    is_open: Array = pages["time"] > epoch_seconds(log.observed_until) - wait
     # In a log hardly longer than one wait, timestamps cannot tell.
     return is_open if is_open.mean() < 0.75 else np.zeros(len(pages), bool)
