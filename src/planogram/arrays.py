@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_WORTH_RADIX = 500  # keys
 
 
 def offsets_of(sizes: Array) -> Array:
@@ -44,3 +45,16 @@ def changes(values: Array) -> Array:
 def run_starts(begins: Array) -> Array:
     """For each element, the index at which its run began."""
     return np.maximum.accumulate(np.arange(len(begins)) * begins)
+
+
+def stable_order(keys: Array) -> Array:
+    """A stable argsort of integers from 0, in linear time: NumPy's radix sort, 16 bits a pass."""
+    if len(keys) < _WORTH_RADIX:
+        return keys.argsort(kind="stable")
+    varying, order = int(np.bitwise_or.reduce(keys ^ keys[0])), None
+    for shift in range(0, varying.bit_length(), 16):
+        if varying >> shift & 0xFFFF:
+            digits = (keys >> shift).astype("u2")
+            step = (digits if order is None else digits.take(order)).argsort(kind="stable")
+            order = step if order is None else order.take(step)
+    return np.arange(len(keys)) if order is None else order

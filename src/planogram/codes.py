@@ -1,4 +1,4 @@
-"""Arrow columns as whole numbers that NumPy can count and compare."""
+"""Columns as whole numbers that NumPy can count and compare."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,3 +11,9 @@ def codes_of(values: pa.Array | pa.ChunkedArray) -> Array:
     whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     codes: Array = whole.dictionary_encode().indices.fill_null(-1).to_numpy()
     return codes.astype(np.int64)
+
+
+def factorized(numbers: Array) -> tuple[Array, Array]:
+    """The distinct integers, in order of appearance, and each one's place among them."""
+    coded = pa.array(numbers.ravel()).dictionary_encode()
+    return coded.dictionary.to_numpy(), coded.indices.to_numpy().reshape(numbers.shape)

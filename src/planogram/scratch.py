@@ -19,14 +19,19 @@ class Scratch:
     The files have no name, so the system reclaims them even if the process is killed.
     """
 
-    def __init__(self) -> None:
-        self._memory_left = MEMORY_BUDGET
+    def __init__(self, on_disk: bool = False) -> None:
+        self._memory_left = 0 if on_disk else MEMORY_BUDGET
         self._free: Array = np.empty(0, np.uint8)
+
+    def admits(self, size: int) -> bool:
+        """Whether that many more bytes may stay in memory. If so, they count against the budget."""
+        fits = size <= self._memory_left
+        self._memory_left -= size * fits
+        return fits
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size <= self._memory_left:
-            self._memory_left -= size
+        if self.admits(size):
             return np.empty(shape, dtype)
         if size > len(self._free):
             with tempfile.TemporaryFile() as file:
@@ -35,6 +40,12 @@ class Scratch:
         return taken.view(dtype).reshape(shape)
 
     def keep(self, array: Array) -> Array:
+        """`array` itself while the budget lasts, unless it is a view that pins a larger one."""
+        is_whole = array.flags.c_contiguous and (
+            array.base is None or getattr(array.base, "nbytes", None) == array.nbytes
+        )
+        if is_whole and self.admits(array.nbytes):
+            return array
         kept = self.empty(array.shape, array.dtype)
         kept.view(np.uint8)[...] = np.ascontiguousarray(array).view(np.uint8)
         return kept

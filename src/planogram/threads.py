@@ -1,10 +1,16 @@
-"""How many cores this process may really use."""
+"""How many cores this process may really use, and spreading work over them."""
 
 import math
 import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
+T = TypeVar("T")
+R = TypeVar("R")
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -21,3 +27,16 @@ def usable_cores() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     limits.append(int(asked) if asked.isdigit() else None)
     return min((limit for limit in limits if limit), default=1)
+
+
+def in_parallel(work: Callable[[T], R], jobs: Iterable[T], most: int = 64) -> Iterator[R]:
+    """`map` on up to `most` threads. It draws a job only when a thread will soon be free."""
+    threads = min(usable_cores(), most)
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[R]] = deque()
+        for job in jobs:
+            running.append(pool.submit(work, job))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -128,6 +128,7 @@ def test_later_pages_see_the_same_counters_however_they_were_built(parts, way, m
     pages, _, whole, _ = parts
     halves = [Counts.of_pages(pages.between(*span)) for span in ((0, 70), (70, 140))]
     monkeypatch.setattr("planogram.features.counters._CELLS_AT_ONCE", 50)
+    monkeypatch.setattr("planogram.features.counters._CELLS_A_PART", 1)
     other = {
         "advanced": lambda: Counters.empty(1).advanced(halves[0]).advanced(halves[1]),
         "thinned": lambda: whole.thinned(max_cells=40, max_items=99),

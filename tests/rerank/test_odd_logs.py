@@ -62,7 +62,7 @@ def test_sentinels_are_missing_values_and_absurd_outcomes_are_refused():
 
 def test_a_feature_named_like_an_arrival_stays_a_feature():
     frame = pages_of([5] * 40, click_first=np.arange(200) % 3)
-    counters = build_dataset(planogram.read_log(frame), {"click": 1.0}).memory.counters
+    counters = build_dataset(planogram.read_log(frame), {"click": 1.0}).remember().counters
     assert counters.latest(99).sums[:, 0, 2].sum() == frame["click"].sum()
 
 

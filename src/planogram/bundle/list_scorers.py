@@ -5,6 +5,7 @@ top of the page, falling evenly to 1 / size.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Generated(Recipe, frozen=True):
                 last, prior = items[page, chosen], prior + crowding[page, chosen]
             return _scores_of(order, rows)
 
-        return score
+        return partial(_without_padding, score)
 
 
 class Searched(Recipe, frozen=True):
@@ -121,3 +122,12 @@ def _coarse(values: Array) -> Array:
 def _scores_of(order: Array, rows: Array) -> Array:
     sizes = (rows >= 0).sum(axis=1, keepdims=True).clip(1)
     return in_row_order(1 - order.argsort(axis=1) / sizes, rows)
+
+
+def _without_padding(score: Scorer, encoded: Encoded, pages: Array) -> Array:
+    """Score pages of one size at a time: padding changes rounding, which a decoder magnifies."""
+    sizes = encoded.sizes[pages]
+    scores = np.zeros(sizes.sum())
+    for size in np.unique(sizes):
+        scores[(sizes == size).repeat(sizes)] = score(encoded, pages[sizes == size])
+    return scores

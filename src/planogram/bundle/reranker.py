@@ -1,7 +1,6 @@
 """A trained re-ranker: scores a log, or one request."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Self
 
@@ -27,7 +26,7 @@ from planogram.features.schema import Facts
 from planogram.logs.log import Log
 from planogram.logs.reading import LogSource
 from planogram.scratch import Scratch
-from planogram.threads import usable_cores
+from planogram.threads import in_parallel
 
 AnyRecipe = Trees | Network | Expectation | Generated | Searched
 _BATCH_ROWS = 2048
@@ -175,8 +174,7 @@ def score_pages(scorer: Scorer, encoded: Encoded, pages: Array) -> Array:
     def fill(batch: Array) -> None:
         scores[ranges(encoded.offsets[batch], encoded.sizes[batch])] = scorer(encoded, batch)
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(fill, plan_batches(encoded, pages, _BATCH_ROWS, CONTEXT_PAGES)))
+    list(in_parallel(fill, plan_batches(encoded, pages, _BATCH_ROWS, CONTEXT_PAGES)))
     return scores
 
 

@@ -15,6 +15,7 @@ import xxhash
 from planogram.clock import epoch_seconds
 
 MISSING = 0  # the hash of no value
+KEY_SEPARATOR = "\0"
 _hash = xxhash.xxh3_64_intdigest
 _WORD = re.compile(r"\w+")
 _STEM_LETTERS = 6  # a crude stemmer that works for most alphabetic languages
@@ -26,7 +27,7 @@ def hash_id(text: str) -> int:
 
 
 def page_key(session_id: str, page_id: str) -> int:
-    return hash_id(f"{session_id}\0{page_id}")
+    return hash_id(f"{session_id}{KEY_SEPARATOR}{page_id}")
 
 
 def days(seconds: Any) -> Any:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from planogram.arrays import Array, group_of, offsets_of, run_starts
 from planogram.features import cells
+from planogram.logs.limits import SHARD_ROWS
 from planogram.logs.options import Kind
 
 MAX_LIST_ENTRIES = 12
@@ -63,14 +64,15 @@ class Block(msgspec.Struct, frozen=True, dict=True):
             width = sum(column.width for column, _ in spans)
             yield field, "u4" if field == "tokens" else "f4", (width,)
 
-    def fill_from_table(self, records: Array, table: pa.Table) -> None:
+    def read_table(self, records: Array, table: pa.Table) -> Iterator[tuple[Array, Array | float]]:
+        """Each column's place in `records`, and the values that belong there."""
         for field, spans in self.spans.items():
             for column, span in spans:
                 if column.name in table.column_names:
-                    records[field][:, span] = _read(table[column.name].combine_chunks(), column)
+                    values = _read(table[column.name].combine_chunks(), column)
+                    yield records[field][:, span], values if field == "tokens" else _sane(values)
                 elif field != "tokens":
-                    records[field][:, span] = np.nan
-        _drop_sentinels(records)
+                    yield records[field][:, span], np.nan
 
     def fill_from_values(self, records: Array, rows: Sequence[Mapping[str, Any]]) -> None:
         with np.errstate(over="ignore"):
@@ -78,7 +80,8 @@ class Block(msgspec.Struct, frozen=True, dict=True):
                 for column, span in spans:
                     name = column.name
                     records[field][:, span] = _convert([row.get(name) for row in rows], column)
-        _drop_sentinels(records)
+        for field in ("numbers", "vectors"):
+            records[field] = _sane(records[field])
 
 
 class Columns(msgspec.Struct, frozen=True, dict=True):
@@ -115,7 +118,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
     @property
     def shard_rows(self) -> int:
         """How many rows to read at once: fewer when they are wide."""
-        return min(500_000, (128 << 20) // self.row_dtype.itemsize)
+        return min(SHARD_ROWS, (64 << 20) // self.row_dtype.itemsize)
 
     @cached_property
     def page_dtype(self) -> np.dtype[Any]:
@@ -157,7 +160,7 @@ def hashed(values: pa.Array, hash_one: Any, dtype: str) -> Array:
     coded = pc.dictionary_encode(values)
     distinct = coded.dictionary.to_pylist()
     hashes = np.array([*map(hash_one, distinct), cells.MISSING], dtype)
-    result: Array = hashes[coded.indices.fill_null(len(distinct)).to_numpy()]
+    result: Array = hashes.take(coded.indices.fill_null(len(distinct)).to_numpy())
     return result
 
 
@@ -205,7 +208,7 @@ def _read(values: pa.Array, column: Column) -> Array:
         entries = values.flatten().to_numpy(zero_copy_only=False)
         packed = np.full((len(values), column.width), np.nan, "f4")
     kept = place < column.width
-    packed[row[kept], place[kept]] = entries[kept]
+    packed.reshape(-1)[(row * column.width + place)[kept]] = entries[kept]
     return packed
 
 
@@ -241,7 +244,6 @@ def _flat(values: list[Any], width: int) -> list[Any]:
     return flat
 
 
-def _drop_sentinels(records: Array) -> None:
-    for field in ("numbers", "vectors"):
-        values = records[field]
-        values[abs(values) > _LARGEST] = np.nan
+def _sane(numbers: Array) -> Array:
+    is_sentinel = abs(numbers) > _LARGEST
+    return np.where(is_sentinel, np.nan, numbers) if is_sentinel.any() else numbers

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy.linalg.lapack import dtbtrs
 
-from planogram.arrays import Array, changes
+from planogram.arrays import Array, changes, stable_order
+from planogram.codes import factorized
 from planogram.features.cells import MISSING
 from planogram.features.pages import Pages
 from planogram.scratch import Scratch
+from planogram.threads import in_parallel
 
 TICK_SECONDS = 60
 SETTLE_SECONDS = 5  # a tick is seen this long after it closes, when every worker has written it
@@ -21,7 +24,8 @@ HALF_LIVES = {"ever": np.inf, "2d": 2880.0, "3h": 180.0, "20min": 20.0}  # in ti
 SHOWN, EXPOSURE, FIRST_OUTCOME = 0, 1, 2
 LAST_TICK = (1 << 32) - 1
 _DECAY_RATES = -np.log(2) / np.array(list(HALF_LIVES.values()))
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_AT_ONCE = 50_000
+_CELLS_A_PART = 2_000  # in a range, to repay the cost of cutting it out
 
 
 def tick_of(time: Array | float) -> Array:
@@ -46,10 +50,20 @@ class Counts:
     @classmethod
     def summed(cls, items: Array, ticks: Array, amounts: Array) -> "Counts":
         """From events in any order."""
-        distinct, item_index = np.unique(items, return_inverse=True)
-        keys, cell = np.unique(item_index << 32 | ticks, return_inverse=True)
-        sums = np.stack([np.bincount(cell, column, len(keys)) for column in amounts.T], axis=1)
-        return cls(distinct[keys >> 32], keys & LAST_TICK, sums.astype("f8", copy=False))
+        distinct, item_index = factorized(items)
+        by_hash = distinct.argsort()
+        rank = np.empty_like(by_hash)
+        rank[by_hash] = np.arange(len(rank))
+        keys = rank.take(item_index) << 32 | ticks
+        order = stable_order(keys)
+        keys = keys.take(order)
+        begins, cell = changes(keys), np.empty_like(order)
+        cell[order] = begins.cumsum() - 1
+        keys = keys[begins]
+        sums = np.empty((len(keys), amounts.shape[1]))
+        for signal, column in enumerate(amounts.T):
+            sums[:, signal] = np.bincount(cell, column, len(keys))
+        return cls(distinct[by_hash].take(keys >> 32), keys & LAST_TICK, sums)
 
     @classmethod
     def merged(cls, parts: Sequence["Counts"]) -> "Counts":
@@ -62,28 +76,27 @@ class Counts:
     def of_pages(cls, pages: Pages, page_ticks: Array | None = None) -> "Counts":
         """Each event in the tick when it became known, or in its page's given tick."""
         rows, page = pages.rows, pages.page_of_row
-        is_item, time = rows["item"] != MISSING, pages.pages["time"][page]
-        slot, hidden_at, first = rows["slot"], rows["hidden_at"], rows["first"]
-        showing = np.stack([np.ones(len(rows)), (slot > 0) / slot.clip(1)], axis=1)
+        items, hidden_at, first = rows["item"].copy(), rows["hidden_at"].copy(), rows["first"].T
+        is_item, time = items != MISSING, pages.pages["time"]
 
         # An item counts as shown until we learn otherwise, and is then taken back.
         was_served = is_item & (hidden_at > -np.inf)
         served = np.flatnonzero(was_served)
         withdrawn = np.flatnonzero(was_served & (hidden_at < np.inf))
-        answered, outcome = np.nonzero((first != 0) & is_item[:, None])
+        outcome, answered = np.nonzero(np.not_equal(first, 0, order="C") & is_item)
         row = np.concatenate([served, withdrawn, answered])
-        when = np.concatenate(
-            [time[served], hidden_at[withdrawn], rows["arrival"][answered, outcome]]
-        )
+        showings, page = len(served) + len(withdrawn), page.take(row)
 
-        amounts = np.zeros((len(row), FIRST_OUTCOME + first.shape[1]), order="F")
-        showings = len(served) + len(withdrawn)
-        amounts[:showings, :FIRST_OUTCOME] = np.concatenate([showing[served], -showing[withdrawn]])
-        amounts[np.arange(showings, len(row)), FIRST_OUTCOME + outcome] = first[answered, outcome]
-        ticks = (
-            tick_of(np.maximum(when, time[row])) if page_ticks is None else page_ticks[page[row]]
-        )
-        return cls.summed(rows["item"][row], ticks, amounts)
+        amounts = np.zeros((FIRST_OUTCOME + len(first), len(row)))
+        slot = rows["slot"][row[:showings]]
+        amounts[SHOWN, :showings], amounts[EXPOSURE, :showings] = 1, (slot > 0) / slot.clip(1)
+        amounts[:FIRST_OUTCOME, len(served) : showings] *= -1
+        amounts[FIRST_OUTCOME + outcome, np.arange(showings, len(row))] = first[outcome, answered]
+        ticks = (tick_of(time) if page_ticks is None else page_ticks).take(page)
+        if page_ticks is None:
+            later = np.concatenate([hidden_at[withdrawn], rows["arrival"][answered, outcome]])
+            ticks[len(served) :] = tick_of(np.maximum(later, time[page[len(served) :]]))
+        return cls.summed(items.take(row), ticks, amounts.T)
 
     def kept_in(self, scratch: Scratch) -> "Counts":
         return Counts(*map(scratch.keep, (self.items, self.ticks, self.amounts)))
@@ -121,20 +134,23 @@ class Counters:
         return cls(np.zeros(0, "u8"), np.zeros(0, "i8"), np.zeros(0, "i8"), sums)
 
     @classmethod
-    def build(cls, parts: Sequence[Counts], scratch: Scratch) -> "Counters":
+    def build(cls, parts: Sequence[Counts], scratch: Scratch, dtype: str = "f8") -> "Counters":
         """From the counts of every shard, one range of item hashes at a time."""
+
+        def accumulated(hashes: tuple[int, int]) -> tuple[Counts, Array, Array]:
+            counts = Counts.merged([part.of_items(hashes[0], hashes[1] - 1) for part in parts])
+            begins = changes(counts.items)
+            return counts, begins, _running(counts.amounts[:, None], counts.ticks, begins, dtype)
+
         bound = sum(len(part.items) for part in parts)
         keys = scratch.empty((bound,), "i8")
-        sums = scratch.empty((bound, len(HALF_LIVES), parts[0].amounts.shape[1]), "f8")
+        sums = scratch.empty((bound, len(HALF_LIVES), parts[0].amounts.shape[1]), dtype)
         items, since, n_cells, n_items = [], [], 0, 0
-        n_ranges = bound // _CELLS_AT_ONCE + 1
-        for low, high in pairwise((index << 64) // n_ranges for index in range(n_ranges + 1)):
-            counts = Counts.merged([part.of_items(low, high - 1) for part in parts])
-            begins = changes(counts.items)
+        n_ranges = bound // max(_CELLS_AT_ONCE, _CELLS_A_PART * len(parts)) + 1
+        edges = pairwise((index << 64) // n_ranges for index in range(n_ranges + 1))
+        for counts, begins, running in in_parallel(accumulated, edges, most=4):
             span = slice(n_cells, n_cells + len(begins))
-            keys[span] = (n_items + begins.cumsum() - 1) << 32 | counts.ticks
-            sums[span] = counts.amounts[:, None]
-            _accumulate(sums[span], counts.ticks, begins)
+            keys[span], sums[span] = (n_items + begins.cumsum() - 1) << 32 | counts.ticks, running
             items.append(counts.items[begins])
             since.append(counts.ticks[begins])
             n_cells, n_items = span.stop, n_items + len(items[-1])
@@ -145,13 +161,17 @@ class Counters:
         if not len(self.items):
             shape = (len(items), *self.sums.shape[1:])
             return Reading(np.zeros(shape), np.full(len(items), LAST_TICK))
-        index = np.minimum(_find(self.items, items), len(self.items) - 1)
-        cell = _find(self.keys, index << 32 | horizons) - 1
-        key = self.keys[cell]
-        known = (self.items[index] == items) & (key >> 32 == index) & (cell >= 0)
-        decay = _decay((horizons - (key & LAST_TICK)) * known) * known[:, None, None]
-        since = np.where(known, self.since[index], LAST_TICK)
-        return Reading(self.sums.take(cell, axis=0) * decay, since)
+        distinct, place = factorized(items)
+        index = np.minimum(self.items.searchsorted(distinct), len(self.items) - 1)
+        is_counted, index = (self.items[index] == distinct).take(place), index.take(place)
+        wanted = index << 32 | horizons
+        order, cell = stable_order(wanted), np.empty_like(wanted)
+        cell[order] = self.keys.searchsorted(wanted.take(order)) - 1  # far faster in order
+        key = self.keys.take(cell)
+        known = is_counted & (key >> 32 == index) & (cell >= 0)
+        decay = _decay((horizons - (key & LAST_TICK)) * known) * known
+        sums = np.multiply(self.sums.take(cell, axis=0).T, decay, order="C")
+        return Reading(sums.T, np.where(known, self.since.take(index), LAST_TICK))
 
     def advanced(self, counts: Counts) -> "Counters":
         """These counters with `counts` added."""
@@ -161,15 +181,15 @@ class Counters:
         # Running sums go back to what each cell added, so that old and new can interleave.
         added = self.sums.astype("f8")
         follows = np.flatnonzero(~changes(old_item))
-        added[follows] -= self.sums[follows - 1] * _decay(gaps[follows])
+        added[follows] -= self.sums[follows - 1] * _decay(gaps[follows]).T[:, :, None]
         amounts = np.concatenate([added, new])
         cells = Counts.summed(
             np.concatenate([self.items[old_item], counts.items]),
             np.concatenate([old_ticks, counts.ticks]),
             amounts.reshape(len(amounts), new.shape[1] * new.shape[2]),
         )
-        begins, sums = changes(cells.items), cells.amounts.reshape(-1, *new.shape[1:])
-        _accumulate(sums, cells.ticks, begins)
+        begins = changes(cells.items)
+        sums = _running(cells.amounts.reshape(-1, *new.shape[1:]), cells.ticks, begins, "f8")
         items, since = cells.items[begins], cells.ticks[begins]
         np.minimum.at(since, items.searchsorted(self.items), self.since)
         return Counters(items, since, (begins.cumsum() - 1) << 32 | cells.ticks, sums)
@@ -206,32 +226,22 @@ def _last_in_group(keys: Array, shift: int) -> list[Array]:
     return [*ends, np.array([len(keys) - 1])]
 
 
-def _find(table: Array, wanted: Array) -> Array:
-    """`searchsorted`, which is several times faster on many values if they come in order."""
-    if len(wanted) < 500:
-        return table.searchsorted(wanted)
-    order = wanted.argsort()
-    found = np.empty_like(order)
-    found[order] = table.searchsorted(wanted[order])
-    return found
-
-
 def _decay(ticks: Array) -> Array:
-    """What is left after each number of ticks, as [row, half-life, 1]."""
-    left: Array = np.exp(np.maximum(ticks[:, None] * _DECAY_RATES, -50.0))[:, :, None]
+    """What is left after each number of ticks, as [half-life, row]."""
+    left: Array = np.exp(np.maximum(_DECAY_RATES[:, None] * ticks, -50.0))
     return left
 
 
-def _accumulate(sums: Array, ticks: Array, begins: Array) -> None:
-    """Turn each item's cells into decayed running sums, in place, all items in step."""
-    starts = np.flatnonzero(begins)
-    sizes = np.diff(starts, append=len(ticks))
-    by_size = np.argsort(-sizes)
-    starts, sizes = starts[by_size], sizes[by_size]
-    decay = _decay(np.diff(ticks, prepend=0).clip(0))
-    running = sums[starts]
-    still_going = (-sizes).searchsorted(-np.arange(1, sizes.max(initial=1)))
-    for depth, count in enumerate(still_going.tolist(), start=1):
-        cell = starts[:count] + depth
-        running = running[:count] * decay.take(cell, axis=0) + sums.take(cell, axis=0)
-        sums[cell] = running
+def _running(amounts: Array, ticks: Array, begins: Array, dtype: str) -> Array:
+    """Each item's decayed running sums of [cell, half-life or 1, signal] amounts.
+
+    sum[i] - decay[i] * sum[i - 1] = amount[i] is a bidiagonal system, which LAPACK solves.
+    """
+    sums = np.empty((len(HALF_LIVES), amounts.shape[2], len(ticks)))
+    sums[...] = amounts.transpose(1, 2, 0)
+    decays = _decay(np.diff(ticks).clip(0)) * ~begins[1:]
+    bands = np.zeros((2, len(ticks)), order="F")
+    for of_life, decay in zip(sums, decays, strict=True) if len(ticks) else ():
+        bands[1, :-1] = -decay
+        of_life[...] = dtbtrs(bands, of_life.T, uplo="L", diag="U", overwrite_b=True)[0].T
+    return sums.transpose(2, 0, 1).astype(dtype, order="C")

@@ -1,7 +1,6 @@
 """Pages as the arrays that re-rankers read: one pure function, for a shard or for one request."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -17,7 +16,7 @@ from planogram.features.pages import HISTORY_PAGES, Pages
 from planogram.features.schema import Schema
 from planogram.features.signals import page_signals, row_signals
 from planogram.scratch import Scratch
-from planogram.threads import usable_cores
+from planogram.threads import in_parallel
 
 ReadCounters = Callable[[Pages], Reading]
 _ROW_ARRAYS = ("numbers", "codes", "exposure")
@@ -118,8 +117,7 @@ def encode_shard(pages: Pages, schema: Schema, counters: ReadCounters, scratch: 
             skip = lead if name in _PAGE_ARRAYS else piece.offsets[lead] * (name in _ROW_ARRAYS)
             into[...] = getattr(piece, name)[skip : skip + len(into)]
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(lambda span: fill(*span), pairwise(bounds)))
+    list(in_parallel(lambda span: fill(*span), pairwise(bounds)))
     return Encoded(first=0, names=like.names, **arrays)
 
 

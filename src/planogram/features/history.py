@@ -39,25 +39,25 @@ class History:
         self.session_start = np.maximum(session_start, self.window_start)
         self.depth = index - self.session_start
 
-        hidden_at = rows["hidden_at"]
+        hidden_at = rows["hidden_at"].copy()  # one strided read, not four
         self.exposure = _EXPOSURES.take(rows["slot"])
         self.shown = self.exposure * (hidden_at == np.inf)  # as we know in the end
         seen = self._sightings(np.isfinite(hidden_at))
         self.not_yet_hidden = seen.where(hidden_at[seen.row] > time[seen.page])
 
         # Written as "not later" so that a log without timestamps, whose times are NaN, passes.
-        amounts = rows["first"] * schema.engaging
-        seen = self._sightings(amounts.any(axis=1))
-        amounts, arrival = amounts[seen.row], rows["arrival"][seen.row]
-        arrived = amounts * ~(arrival > time[seen.page, None])
-        is_news = (seen.ago == 1)[:, None] | (arrival > time[seen.page - 1, None])
-        engaged = arrived.any(axis=1)
+        amounts = rows["first"].T[schema.engaging]  # [outcome, row]
+        seen = self._sightings(np.logical_or.reduce(amounts))
+        arrival = rows["arrival"].T[schema.engaging].take(seen.row, axis=1)
+        arrived = amounts.take(seen.row, axis=1) * ~(arrival > time[seen.page])
+        is_news = (seen.ago == 1) | (arrival > time[seen.page - 1])
+        engaged = arrived.any(axis=0)
         self.clicks = seen.where(engaged)
         self.in_session = self.clicks.ago <= self.depth[self.clicks.page]
-        scale = schema.scaled_weights
-        self.click_rewards = (arrived * scale).sum(axis=1)[engaged]
-        self.new_rewards = (arrived * is_news * scale).sum(axis=1)[engaged] * self.in_session
-        self.is_new = ~(arrived * ~is_news).any(axis=1)[engaged] & self.in_session
+        scale = schema.scaled_weights[schema.engaging, None]
+        self.click_rewards = (arrived * scale).sum(axis=0)[engaged]
+        self.new_rewards = (arrived * is_news * scale).sum(axis=0)[engaged] * self.in_session
+        self.is_new = ~(arrived * ~is_news).any(axis=0)[engaged] & self.in_session
 
         self.clicks_in_window = self.per_page(None)
         self._shown_before = totals_before(self.shown)[pages.offsets[:-1]]

@@ -1,6 +1,6 @@
 """What a model remembers of its training log: item counters, and each user's last pages."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from planogram.arrays import Array, changes, ranges
 from planogram.features.counters import LAST_TICK, Counters, Reading, horizon_of
-from planogram.features.pages import KEPT_PAGES, Pages
+from planogram.features.pages import KEPT_PAGES, Pages, opaque, take_records
 
 MAX_CELLS = 400_000  # beyond this, the counters' past is kept at coarser ticks
 MAX_ITEMS = 2_000_000
@@ -64,34 +64,35 @@ class Memory:
         return int((self.counters.keys & LAST_TICK).max(initial=0)) + 1
 
 
-def last_pages(shards: Iterable[Pages], since: float | None) -> Pages:
+def last_pages(shards: Sequence[Pages], since: float | None) -> Pages:
     """The last pages of each owner who was seen at `since` or later. No owner is in two shards."""
-    kept: list[Pages] = []
-    for shard in shards:
-        owner, ends = _owner_ends(shard)
-        is_late = ends[owner] - np.arange(len(shard)) < KEPT_PAGES
-        is_recent = (np.nan_to_num(shard.pages["time"][ends]) >= (since or -np.inf))[owner]
-        kept.append(shard.take(np.flatnonzero(is_late & is_recent)))
-        if sum(part.rows.nbytes for part in kept) > 1.5 * MAX_PAGE_BYTES:
-            kept = [_most_recent(Pages.concat(kept))]
-    pages = _most_recent(Pages.concat(kept))
-    return pages.take(pages.pages["owner"].argsort(kind="stable"))
+    late, times, sizes = zip(*(_late_pages(shard, since) for shard in shards), strict=True)
+    by_recency = np.argsort(-np.concatenate(times), kind="stable")
+    fits = np.zeros(len(by_recency), bool)
+    fits[by_recency] = np.concatenate(sizes)[by_recency].cumsum() <= MAX_PAGE_BYTES
+    kept, of_shards = [], np.split(fits, np.cumsum(list(map(len, times))))
+    for shard, index, owner_fits in zip(shards, late, of_shards, strict=False):
+        kept.append(index[owner_fits[changes(shard.pages["owner"][index]).cumsum() - 1]])
+
+    # Rows go straight to their places, since they are most of the bytes.
+    heads = Pages.concat(
+        [Pages(take_records(s.pages, at), s.rows[:0]) for s, at in zip(shards, kept, strict=True)]
+    ).pages
+    order = heads["owner"].argsort(kind="stable")
+    result = Pages(take_records(heads, order), np.empty(heads["size"].sum(), shards[0].rows.dtype))
+    places = np.split(result.offsets[order.argsort()], np.cumsum(list(map(len, kept))))
+    for shard, index, starts in zip(shards, kept, places, strict=False):
+        part = shard.take(index)
+        opaque(result.rows)[ranges(starts, part.pages["size"])] = opaque(part.rows)
+    return result
 
 
-def _most_recent(pages: Pages) -> Pages:
-    if pages.rows.nbytes + pages.pages.nbytes <= MAX_PAGE_BYTES:
-        return pages
-    owner, ends = _owner_ends(pages)
-    sizes = np.bincount(
-        owner, pages.pages["size"] * float(pages.rows.itemsize) + pages.pages.itemsize
-    )
-    by_recency = np.argsort(-np.nan_to_num(pages.pages["time"][ends]), kind="stable")
-    fits = np.zeros(len(ends), bool)
-    fits[by_recency] = sizes[by_recency].cumsum() <= MAX_PAGE_BYTES
-    return pages.take(np.flatnonzero(fits[owner]))
-
-
-def _owner_ends(pages: Pages) -> tuple[Array, Array]:
-    """Each page's owner, counted from 0, and each owner's last page."""
-    begins = changes(pages.pages["owner"])
-    return begins.cumsum() - 1, np.flatnonzero(np.roll(begins, -1))
+def _late_pages(shard: Pages, since: float | None) -> tuple[Array, Array, Array]:
+    """The pages worth keeping, then each of their owners' last time and bytes."""
+    begins = changes(shard.pages["owner"])
+    owner, ends = begins.cumsum() - 1, np.flatnonzero(np.roll(begins, -1))
+    times = np.nan_to_num(shard.pages["time"][ends])
+    is_recent = times >= (since or -np.inf)
+    index = np.flatnonzero((ends[owner] - np.arange(len(shard)) < KEPT_PAGES) & is_recent[owner])
+    sizes = shard.pages["size"][index] * float(shard.rows.itemsize) + shard.pages.itemsize
+    return index, times[is_recent], np.bincount(owner[index], sizes, len(ends))[is_recent]

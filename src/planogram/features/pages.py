@@ -1,6 +1,6 @@
 """Pages as two record arrays: what a shard of a log and a server's state have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,12 +13,14 @@ from planogram.arrays import Array, group_of, offsets_of, ranges
 from planogram.errors import InputError
 from planogram.features import cells
 from planogram.features.columns import Columns, hashed, seconds
-from planogram.logs.shards import FIRST_AMOUNT
+from planogram.logs.sorted_rows import FIRST_AMOUNT
 
 HISTORY_PAGES = 32  # how far back a page's own features look
 CONTEXT_PAGES = 16  # how many earlier pages, each with its own features, a network may read
 KEPT_PAGES = HISTORY_PAGES + CONTEXT_PAGES  # so this many decide a prediction
 _MAX_AMOUNT = 1e18
+_CACHE_BYTES = 800_000
+Fields = Iterator[tuple[Array, Array | float]]  # a field of some records, and its values
 
 
 @dataclass(frozen=True)
@@ -42,39 +44,11 @@ class Pages:
     @classmethod
     def from_shard(cls, shard: pa.Table, columns: Columns) -> "Pages":
         starts = np.flatnonzero(shard["_first"].to_numpy())
-        heads = shard.take(starts).combine_chunks()
         pages = np.zeros(len(starts), columns.page_dtype)
-        pages["owner"] = _ids(heads["_owner"])
-        pages["session"] = _ids(heads["session_id"])
-        ids = heads["session_id"].to_pylist(), heads["page_id"].to_pylist()
-        pages["key"] = np.fromiter(map(cells.page_key, *ids), "u8", len(starts))
-        pages["time"] = seconds(heads["timestamp"])
         pages["size"] = np.diff(starts, append=len(shard))
-        pages["randomized"] = heads["randomized"].to_numpy()
-        if "layout" in shard.column_names:
-            pages["layout"] = hashed(heads["layout"].combine_chunks(), cells.as_token, "u4")
-        columns.context.fill_from_table(pages, heads)
-
+        _fill(pages, _page_fields(pages, shard, starts, columns))
         rows = np.zeros(len(shard), columns.row_dtype)
-        rows["item"] = _ids(shard["item_id"])
-        rows["slot"] = shard["position"].to_numpy()
-        rows["initial"] = shard["initial_position"].to_numpy()
-        rows["shown"], hidden_at = shard["shown"].to_numpy(), _when(shard, "hidden_at")
-        rows["hidden_at"] = np.where(rows["shown"] & (hidden_at == -np.inf), np.inf, hidden_at)
-        rows["outcomes"] = np.nan
-        for index, name in enumerate(columns.outcomes):
-            rows["arrival"][:, index] = _when(shard, f"{name}_at")
-            if name in shard.column_names:
-                first = FIRST_AMOUNT + name if FIRST_AMOUNT + name in shard.column_names else name
-                rows["outcomes"][:, index] = shard[name].to_numpy()
-                rows["first"][:, index] = pc.fill_null(shard[first], 0.0).to_numpy()
-        if (abs(rows["first"]) > _MAX_AMOUNT).any():
-            name = columns.outcomes[abs(rows["first"]).max(axis=0).argmax()]
-            raise InputError(
-                f"Outcome {name!r} has a value beyond {_MAX_AMOUNT:g}. If that stands for "
-                "no value, leave the cell empty."
-            )
-        columns.item.fill_from_table(rows, shard)
+        _fill(rows, _row_fields(rows, shard, columns))
         return cls(pages, rows)
 
     @classmethod
@@ -142,15 +116,63 @@ class Pages:
 
 def take_records(records: Array, index: Array) -> Array:
     """`records[index]`, several times faster: NumPy copies records field by field."""
-    taken: Array = _opaque(records).take(index).view(records.dtype)
+    taken: Array = opaque(records).take(index).view(records.dtype)
     return taken
 
 
+def _page_fields(pages: Array, shard: pa.Table, starts: Array, columns: Columns) -> Fields:
+    wanted = {"_owner", "session_id", "page_id", "timestamp", "randomized", "layout"}
+    wanted |= {column.name for column in columns.context.columns}
+    heads = shard.select([name for name in shard.column_names if name in wanted]).take(starts)
+    keys = pc.binary_join_element_wise(heads["session_id"], heads["page_id"], cells.KEY_SEPARATOR)
+    yield pages["owner"], _ids(heads["_owner"])
+    yield pages["session"], _ids(heads["session_id"])
+    yield pages["key"], _ids(keys)
+    yield pages["time"], seconds(heads["timestamp"])
+    yield pages["randomized"], heads["randomized"].to_numpy()
+    if "layout" in shard.column_names:
+        yield pages["layout"], hashed(heads["layout"].combine_chunks(), cells.as_token, "u4")
+    yield from columns.context.read_table(pages, heads)
+
+
+def _row_fields(rows: Array, shard: pa.Table, columns: Columns) -> Fields:
+    shown, hidden_at = shard["shown"].to_numpy(), _when(shard, "hidden_at")
+    yield rows["item"], _ids(shard["item_id"])
+    yield rows["slot"], shard["position"].to_numpy()
+    yield rows["initial"], shard["initial_position"].to_numpy()
+    yield rows["shown"], shown
+    yield rows["hidden_at"], np.where(shown & (hidden_at == -np.inf), np.inf, hidden_at)
+    for index, name in enumerate(columns.outcomes):
+        yield rows["arrival"][:, index], _when(shard, f"{name}_at")
+        if name not in shard.column_names:
+            yield rows["outcomes"][:, index], np.nan
+            continue
+        first = FIRST_AMOUNT + name if FIRST_AMOUNT + name in shard.column_names else name
+        amounts = pc.fill_null(shard[first], 0.0).to_numpy()
+        if (abs(amounts) > _MAX_AMOUNT).any():
+            raise InputError(
+                f"Outcome {name!r} has a value beyond {_MAX_AMOUNT:g}. If that stands for "
+                "no value, leave the cell empty."
+            )
+        yield rows["outcomes"][:, index], shard[name].to_numpy()
+        yield rows["first"][:, index], amounts
+    yield from columns.item.read_table(rows, shard)
+
+
+def _fill(records: Array, fields: Fields) -> None:
+    """A stretch of records at a time, which stays in cache until all its fields are written."""
+    filled = [(into, np.broadcast_to(values, into.shape)) for into, values in fields]
+    step = max(_CACHE_BYTES // records.itemsize, 1_000)
+    for start in range(0, len(records), step):
+        for into, values in filled:
+            into[start : start + step] = values[start : start + step]
+
+
 def _join(parts: Sequence[Array]) -> Array:
-    return np.concatenate([_opaque(part) for part in parts]).view(parts[0].dtype)
+    return np.concatenate([opaque(part) for part in parts]).view(parts[0].dtype)
 
 
-def _opaque(records: Array) -> Array:
+def opaque(records: Array) -> Array:
     return records.view(f"V{records.itemsize}")
 
 

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from planogram.arrays import Array
+from planogram.arrays import Array, offsets_of
 from planogram.features.affinity import affinities
 from planogram.features.counters import (
-    EXPOSURE,
     FIRST_OUTCOME,
     HALF_LIVES,
     LAST_TICK,
-    SHOWN,
     Reading,
     horizon_of,
 )
@@ -40,13 +38,14 @@ def row_signals(history: History, schema: Schema, first: int, counted: Reading) 
     own = numbers[:, pages.offsets[first] :]
     lives = len(HALF_LIVES) if schema.facts.spans_time else 1
     relative = [*names[: 2 * lives], *compared]
-    values = np.concatenate([rates[: 2 * lives], own])
-    centred = values - _means(values, page, len(targets)).take(page, axis=1)
-    spread = np.sqrt(_means(centred * centred, page, len(targets))).take(page, axis=1)
-    yield [f"{name}: against the page" for name in relative], centred / (spread + 1e-6)
+    values, sizes = np.concatenate([rates[: 2 * lives], own]), targets.pages["size"]
+    values -= _means(values, targets.offsets).repeat(sizes, axis=1)
+    values /= (np.sqrt(_means(values * values, targets.offsets)) + 1e-6).repeat(sizes, axis=1)
+    yield [f"{name}: against the page" for name in relative], values
 
     clicks = history.clicks.where(history.clicks.page >= first)
-    liked = _means(numbers.take(clicks.row, axis=1), clicks.page - first, len(targets))
+    click_offsets = offsets_of(history.clicks_in_window[first:])
+    liked = _means(numbers.take(clicks.row, axis=1), click_offsets)
     yield [f"{name}: against clicked items" for name in compared], own - liked.take(page, axis=1)
     yield affinities(history, schema, first)
 
@@ -59,7 +58,7 @@ def row_signals(history: History, schema: Schema, first: int, counted: Reading) 
     for column, span in item["vectors"]:
         vectors = targets.rows["vectors"][:, span]
         clicked = pages.rows["vectors"][clicks.row, span].T
-        taste = _means(clicked, clicks.page - first, len(targets)).T[page]
+        taste = _means(clicked.astype("f8"), click_offsets).T[page]
         yield [f"{column.name}: likeness to clicked items"], cosine(vectors, taste)[None]
         for query, query_span in context["vectors"]:
             if query.width == column.width:
@@ -99,7 +98,7 @@ def _item_rates(counted: Reading, schema: Schema) -> Named:
     lives = list(HALF_LIVES) if facts.spans_time else ["ever"]
     sums = counted.sums[:, : len(lives)].T  # [signal, half-life, row]
     # Rounding leaves a showing that was taken back at zero, in whatever order it was summed.
-    shown, exposure = np.maximum(sums[[SHOWN, EXPOSURE]].round(6), 0)
+    shown, exposure = np.maximum(sums[:FIRST_OUTCOME].round(6), 0)
     features = {f"item shown ({life})": n for life, n in zip(lives, np.log1p(shown), strict=True)}
     for index, (name, (flat, sloped)) in enumerate(zip(outcomes, facts.base_rates, strict=True)):
         prior, span = _PRIOR_OUTCOMES * facts.units[index], slice(None if index == 0 else 1)
@@ -118,10 +117,16 @@ def _item_age(counted: Reading, schema: Schema, time: Array) -> Named:
     return ["minutes since the item was first shown"], np.where(np.isnan(time), np.nan, age)[None]
 
 
-def _means(values: Array, group: Array, n_groups: int) -> Array:
-    """[feature, group] means of [feature, row], leaving out what is missing."""
-    known, size = ~np.isnan(values), len(values) * n_groups
-    cell = (np.arange(len(values))[:, None] * n_groups + group)[known]
-    counts = np.bincount(cell, minlength=size)
-    means = np.bincount(cell, values[known], size) / np.where(counts > 0, counts, np.nan)
-    return means.reshape(len(values), n_groups)
+def _means(values: Array, offsets: Array) -> Array:
+    """[feature, group] means of consecutive [feature, row], leaving out what is missing."""
+    sizes = offsets[1:] - offsets[:-1]
+    filled = sizes.nonzero()[0]
+    found = np.add.reduceat(values, offsets[filled], axis=1) / sizes[filled]
+    if (has_gaps := np.isnan(found).any(axis=1)).any():
+        known = ~np.isnan(values[has_gaps])
+        parts = [np.where(known, values[has_gaps], 0), known]
+        sums, counts = np.add.reduceat(parts, offsets[filled], axis=2)
+        found[has_gaps] = sums / np.where(counts, counts, np.nan)
+    means = np.full((len(values), len(sizes)), np.nan)
+    means[:, filled] = found
+    return means

@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from planogram.arrays import Array
+from planogram.codes import factorized
 from planogram.features.cells import MISSING
 
 MAX_VALUES = 50_000  # in one column; the rarest beyond it count as unseen
 PADDING = 0
+_HASH_BITS = np.uint64(32)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Vocabulary:
             counts[values == MISSING] = 0
             common = np.argsort(-counts, kind="stable")[:MAX_VALUES]
             known = np.sort(values[common[counts[common] >= min_count]])
-            keys.append(np.uint64(column) << np.uint64(32) | np.append(0, known).astype("u8"))
+            keys.append(np.uint64(column) << _HASH_BITS | np.append(0, known).astype("u8"))
         return cls(np.concatenate(keys))
 
     @property
@@ -45,17 +47,14 @@ class Vocabulary:
 
     def codes_in(self, other: "Vocabulary") -> Array:
         """For each of these codes, the one that `other` gives the same value."""
-        return np.append(
-            PADDING, other._look_up(self.keys, (self.keys >> np.uint64(32)).astype("i8"))
-        )
+        return np.append(PADDING, other._look_up(self.keys))
 
     def encode(self, tokens: Array, token_columns: Array) -> Array:
         """[row, place] hashes as int32 codes."""
-        wanted = token_columns.astype("u8") << np.uint64(32) | tokens
-        codes = self._look_up(wanted, token_columns)
-        codes[tokens == MISSING] = PADDING
-        return codes.astype(np.int32)
+        keys, index = factorized(token_columns.astype("u8") << _HASH_BITS | tokens)
+        codes = np.where(keys.astype("u4") == MISSING, PADDING, self._look_up(keys))
+        return codes.astype(np.int32).take(index)
 
-    def _look_up(self, keys: Array, columns: Array) -> Array:
+    def _look_up(self, keys: Array) -> Array:
         found = self.keys.searchsorted(keys, "right")
-        return np.where(self.keys[found - 1] == keys, found, self.unseen[columns])
+        return np.where(self.keys[found - 1] == keys, found, self.unseen[keys >> _HASH_BITS])

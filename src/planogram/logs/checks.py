@@ -10,6 +10,7 @@ from planogram.logs.columns import Plan
 from planogram.logs.findings import Finding
 from planogram.logs.names import how_to_name
 from planogram.logs.pages import Grouping
+from planogram.logs.repeats import find_repeats
 from planogram.logs.sources import Source
 
 _PAGE_ID_ADVICE = (
@@ -154,7 +155,11 @@ def _merged_pages(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tu
         return
     cause = f"Every row has that page id. {_PAGE_ID_ADVICE}" if constant else _PAGE_ID_ADVICE
     item = "item_id" if "item_id" in roles else "NULL"
-    if repeat := _repeats(source, grouping, item, "true"):
+    once_a_page = {item: "true"}
+    if {"item_id", "position"} <= roles.keys():
+        once_a_page["position"] = f"position >= 0 AND {plan.shown}"
+    repeats = find_repeats(source, grouping, once_a_page)
+    if repeat := repeats.get(item):
         page, item_id, where, count = repeat
         what = f"item {item_id!r} more than once" if item_id else "more than one row with no item"
         yield (
@@ -164,34 +169,12 @@ def _merged_pages(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tu
             + f" If rows are items, pass {how_to_name('item_id', plan.spare_headers)}."
             * ("item_id" not in roles),
         )
-    elif {"item_id", "position"} <= roles.keys():
-        placed = f"position >= 0 AND {plan.shown}"
-        if repeat := _repeats(source, grouping, "position", placed):
-            page, position, where, _ = repeat
-            yield (
-                "shared_position",
-                f"page {page!r} has several items at position {position:g} ({where}). "
-                f"Give each slot its own number. {cause}",
-            )
-
-
-def _repeats(
-    source: Source, grouping: Grouping, value: str, condition: str
-) -> tuple[str, str, str, int] | None:
-    """The first page that holds a value twice, that value, its rows, and the surplus in all."""
-    database = source.database
-    rows = f"{grouping.rows} WHERE {condition} AND page_id IS NOT NULL"
-    key = f"hash(_scope, page_id, {value})"
-    suspects = database.table(f"SELECT {key} AS key FROM {rows} GROUP BY key HAVING count(*) > 1")
-    if not database.value(f"SELECT count(*) FROM {suspects}"):
-        return None
-    for page, repeated, numbers, count, surplus in database.rows(
-        f"""SELECT page_id, {value} AS value, min(_row, 5), count(*), sum(count(*) - 1) OVER ()
-        FROM {rows} AND {key} IN (FROM {suspects}) GROUP BY _scope, page_id, value
-        HAVING count(*) > 1 ORDER BY min(_row) LIMIT 1"""
-    ):
-        return page, repeated, source.name_rows(numbers, count), surplus
-    return None
+    elif repeat := repeats.get("position"):
+        yield (
+            "shared_position",
+            f"page {repeat.page!r} has several items at position {repeat.value:g} "
+            f"({repeat.rows}). Give each slot its own number. {cause}",
+        )
 
 
 def _disputes(source: Source, plan: Plan, grouping: Grouping) -> Iterator[tuple[str, str]]:

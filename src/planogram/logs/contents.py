@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from planogram.errors import InputError
@@ -13,10 +15,13 @@ from planogram.logs.columns import RESERVED, Plan, plan_log
 from planogram.logs.findings import Finding
 from planogram.logs.names import find, folded, how_to_name
 from planogram.logs.options import Empty, Kind, ReadOptions
-from planogram.logs.pages import PAGE_LEVEL, group_pages
+from planogram.logs.pages import group_pages
 from planogram.logs.side_tables import SIDE_KEYS, SideTable, plan_side_table
 from planogram.logs.sources import Source
 from planogram.logs.typed import convert
+
+if TYPE_CHECKING:
+    from planogram.logs.sorted_rows import SortedRows
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Contents:
         self.source, self.plan, self.database = recipe.source, recipe.plan, recipe.source.database
         self.n_rows = self.source.offsets[-1]
         typed, notes = convert(recipe.cells, self.plan.of("role", "outcome", "arrival", "feature"))
-        self.clustered_rows: str | None = None
+        self.sorted_rows: dict[tuple[str, ...], SortedRows] = {}  # by the SQL of their columns
         self.side_relations = {}
         for name, side in recipe.sides.items():
             self.side_relations[name], more = side.load(Cells(recipe.side_sources[name]))
@@ -130,14 +135,9 @@ class Contents:
         query = f"SELECT 1 FROM {self.grouping.rows} WHERE position >= 0 AND position < 1"
         return 0 if self.database.rows(f"{query} AND {self.plan.shown} LIMIT 1") else 1
 
-    def cluster(self) -> None:
-        """Store the rows in page order, so that reading a shard skips all the others."""
-        if self.clustered_rows:
-            return
-        rows, pages = self.grouping.rows, self.grouping.pages
-        columns = [c.field for c in self.plan.of("role", "outcome", "arrival", "feature")]
-        kept = [field for field in columns if field not in PAGE_LEVEL]
-        self.clustered_rows = self.database.table(
-            f"""SELECT {", ".join(["_page", "_row", *(f"r.{field}" for field in kept)])}
-            FROM {rows} r JOIN {pages} USING (_scope, page_id) ORDER BY _page"""
-        )
+    @cached_property
+    def side_tables(self) -> dict[str, pa.Table]:
+        return {
+            name: side.to_arrow(self.database, self.side_relations[name])
+            for name, side in self.recipe.sides.items()
+        }

@@ -26,8 +26,8 @@ class Database:
     def __init__(self, large: bool = False) -> None:
         self.large = large
         self._names = itertools.count()
-        scratch = tempfile.mkdtemp(prefix="planogram-")
-        threads = min(usable_cores(), _MAX_THREADS)
+        self._scratch = scratch = tempfile.mkdtemp(prefix="planogram-")
+        self.threads = threads = min(usable_cores(), _MAX_THREADS)
         self.connection = duckdb.connect(
             Path(scratch, "scratch.duckdb") if large else ":memory:",
             config={
@@ -78,6 +78,10 @@ class Database:
 
     def view(self, query: str) -> str:
         return self._create("VIEW", query)
+
+    def copy_of(self, file: Path) -> Path:
+        """A copy that lasts as long as this database."""
+        return shutil.copyfile(file, Path(self._scratch, f"copy{next(self._names)}"))
 
     @contextmanager
     def borrowing(self, table: pa.Table | pa.RecordBatchReader) -> Iterator[str]:

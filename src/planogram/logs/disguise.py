@@ -16,6 +16,7 @@ from planogram.logs.log import Log
 from planogram.logs.names import find, suggest
 from planogram.logs.options import STANDARD_OUTCOMES, Kind
 from planogram.progress import note
+from planogram.threads import in_parallel
 
 SAMPLE_ROWS = 300_000
 _CHANCE = 1e-6  # of a pattern arising by luck; many columns are tested, in several ways
@@ -59,8 +60,9 @@ def unusable_features(log: Log, reward: Iterable[str]) -> dict[str, LeftOut]:
     rewarded = list(reward)
     outcomes = {name: name in rewarded for name in [*rewarded, *log.outcomes]}
     kinds = log.features
-    verdicts = {name: _judge(_Feature(rows, name, kinds[name]), outcomes) for name in names}
-    return {name: verdict for name, verdict in verdicts.items() if verdict}
+    features = (_Feature(rows, name, kinds[name]) for name in names)
+    verdicts = in_parallel(lambda feature: _judge(feature, outcomes), features)
+    return {name: verdict for name, verdict in zip(names, verdicts, strict=True) if verdict}
 
 
 class _Rows:
@@ -127,8 +129,12 @@ class _Feature:
         return values
 
     @cached_property
+    def coded(self) -> pa.DictionaryArray:
+        return self.values.dictionary_encode()
+
+    @cached_property
     def codes(self) -> Array:
-        return codes_of(self.values)
+        return codes_of(self.coded)
 
     @cached_property
     def levels(self) -> list[str]:
@@ -150,8 +156,9 @@ class _Feature:
         elif self.kind == "date":
             marks = [filled]
         else:
-            unset = pc.is_in(pc.utf8_lower(self.values), pa.array(_UNSET_WORDS))
-            marks = [filled, filled & ~unset.to_numpy(zero_copy_only=False)]
+            words = pc.utf8_lower(self.coded.dictionary)
+            unset = pc.is_in(words, pa.array(_UNSET_WORDS)).to_numpy(zero_copy_only=False)
+            marks = [filled, ~np.append(unset, True)[self.codes]]
         distinct = {np.count_nonzero(mark): mark for mark in marks[:3]}
         return [mark for mark in [*distinct.values(), *marks[3:]] if mark.any() and not mark.all()]
 

@@ -15,11 +15,12 @@ from planogram.errors import InputError
 from planogram.logs.contents import Contents, Recipe
 from planogram.logs.database import literal
 from planogram.logs.findings import Finding
+from planogram.logs.limits import SHARD_ROWS
 from planogram.logs.options import METADATA_KEY, Empty, Kind, ReadOptions
 from planogram.logs.shards import read_shard
+from planogram.logs.sorted_rows import SortedRows, row_columns
 
 _SPAN_FOR_TIME_SPLIT = timedelta(hours=6)
-_SHARDS_WORTH_CLUSTERING = 3  # without it, each shard scans the whole log
 _ROLE_TYPES = {
     **dict.fromkeys(("shown", "randomized"), "BOOLEAN"),
     **dict.fromkeys(("position", "initial_position"), "BIGINT"),
@@ -124,29 +125,20 @@ class Log:
         spread = self.database.value(f"SELECT max(start) - min(start) FROM {self._sessions}")
         return bool(spread >= _SPAN_FOR_TIME_SPLIT)
 
-    @cached_property
+    @property
     def side_tables(self) -> dict[str, pa.Table]:
         """The `items` and `users` tables, typed, with their ids as `item_id` and `user_id`."""
-        return {
-            name: side.to_arrow(self.database, self.contents.side_relations[name])
-            for name, side in self.recipe.sides.items()
-        }
+        return self.contents.side_tables
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple["Log", "Log"]:
         """Set aside a share of whole sessions: the latest if `spans_time`, else a seeded draw."""
-        if not 0 < test < 1:
-            raise InputError(f"The test share must be between 0 and 1, not {test}.")
-        if self.n_sessions < 2:
-            raise InputError("The log has one session, so none can be set aside. Log more.")
-        count = min(max(round(test * self.n_sessions), 1), self.n_sessions - 1)
-        drawn = f"md5_number({literal(f'{seed}:')} || session_id)"
-        order = f"start DESC, {drawn}" if self.spans_time else drawn
-        held = self.database.table(
-            f"""SELECT session_id FROM {self._sessions}
-            QUALIFY row_number() OVER (ORDER BY {order}) <= {count}"""
-        )
+        held = self._held_sessions(test, seed)
         kept, aside = (f"{join} JOIN {held} USING (session_id)" for join in ("ANTI", "SEMI"))
         return self._only(kept), self._only(aside)
+
+    def session_ids_aside(self, test: float, seed: int) -> pa.ChunkedArray:
+        """Those that `split` would set aside."""
+        return self.database.arrow(f"FROM {self._held_sessions(test, seed)}")["session_id"]
 
     def sample(self, rows: int) -> "Log":
         """Whole owners, about `rows` rows of them. The same log always gives the same ones."""
@@ -156,7 +148,7 @@ class Log:
             QUALIFY sum(size) OVER (ORDER BY hash(_owner, 1), _owner) - size < {max(rows, 1)}"""
         return self._only(f"SEMI JOIN ({owners}) USING (_owner)")
 
-    def shards(self, rows: int = 500_000, part: tuple[int, int] = (0, 1)) -> Iterator[pa.Table]:
+    def shards(self, rows: int = SHARD_ROWS, part: tuple[int, int] = (0, 1)) -> Iterator[pa.Table]:
         """The log in tables of whole owners, by owner, page time and upstream order.
 
         `part` is (rank, world): each shard goes to one rank.
@@ -169,10 +161,10 @@ class Log:
                 FROM {self.pages} GROUP BY _owner"""
             found = self.database.rows(f"SELECT min(first) FROM ({owners}) GROUP BY shard")
             starts = sorted(first for (first,) in found)
-        if len(starts) > _SHARDS_WORTH_CLUSTERING:
-            self.contents.cluster()
-        for span in list(pairwise([*starts, self.contents.n_rows]))[rank::world]:
-            yield read_shard(self.contents, self.pages, span, self.recipe.stated_empty)
+        sorted_rows = self._sorted_rows()
+        for low, high in list(pairwise([*starts, self.contents.n_rows]))[rank::world]:
+            pages = f"(FROM {self.pages} WHERE _page >= {low} AND _page < {high})"
+            yield read_shard(self.contents, pages, sorted_rows)
 
     def to_arrow(self) -> pa.Table:
         """The input's rows and columns, in order, with text read as numbers, times and lists."""
@@ -215,6 +207,27 @@ class Log:
     @cached_property
     def _sessions(self) -> str:
         return f"(SELECT session_id, min(timestamp) AS start FROM {self.pages} GROUP BY session_id)"
+
+    def _held_sessions(self, test: float, seed: int) -> str:
+        if not 0 < test < 1:
+            raise InputError(f"The test share must be between 0 and 1, not {test}.")
+        if self.n_sessions < 2:
+            raise InputError("The log has one session, so none can be set aside. Log more.")
+        count = min(max(round(test * self.n_sessions), 1), self.n_sessions - 1)
+        drawn = f"md5_number({literal(f'{seed}:')} || session_id)"
+        order = f"start DESC, {drawn}" if self.spans_time else drawn
+        return self.database.table(
+            f"SELECT session_id FROM {self._sessions} ORDER BY {order} LIMIT {count}"
+        )
+
+    def _sorted_rows(self) -> SortedRows:
+        """Most of a log sorts all of it, for the other parts too. A small part sorts itself."""
+        contents = self.contents
+        columns = row_columns(contents, self.recipe.stated_empty)
+        key = tuple(columns.values())
+        if key not in contents.sorted_rows and 2 * self.n_rows > contents.n_rows:
+            contents.sorted_rows[key] = SortedRows(contents, contents.grouping.pages, columns)
+        return contents.sorted_rows.get(key) or SortedRows(contents, self.pages, columns)
 
     def _over_pages(self, aggregate: str) -> Any:
         return self.database.value(f"SELECT {aggregate} FROM {self.pages}")

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from planogram.clock import SESSION_GAP_SECONDS
 from planogram.logs.columns import Plan
 from planogram.logs.database import Database
+from planogram.logs.limits import SHARD_ROWS
 
 SESSION_GAP = f"INTERVAL {SESSION_GAP_SECONDS} SECOND"
 PAGE_ROLES = ("user_id", "layout", "allowed_layouts", "propensity", "variant", "randomized")
-PAGE_LEVEL = ("session_id", "page_id", "timestamp", *PAGE_ROLES)
 _MAX_USERS_IN_SESSION = 3  # a visitor may log in, and someone else after them
-_ROWS_IN_BUCKET = 500_000
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,16 @@ class Grouping:
 
 def group_pages(database: Database, typed: str, plan: Plan, n_rows: int, exact: bool) -> Grouping:
     """`exact` says that session ids are known to be unique across users."""
-    by_user = not exact and _sessions_repeat_across_users(database, typed, plan)
-    rows = _with_keys(database, typed, plan, by_user)
-    pages = _with_sessions(database, _pages(database, rows, plan), plan)
+    rows = _with_keys(database, typed, plan, by_user=False)
+    pages = _pages(database, rows, plan)
+    by_user = not exact and _sessions_repeat_across_users(database, rows, pages, plan)
+    if by_user:
+        rows = _with_keys(database, typed, plan, by_user)
+        pages = _pages(database, rows, plan)
+    pages = _with_sessions(database, pages, plan)
     order = page_order(plan)
     # In a large log, neighbouring owners should be strangers, even if ids rise with time.
-    buckets = n_rows // _ROWS_IN_BUCKET
+    buckets = n_rows // SHARD_ROWS
     mixed = f"hash(_owner) % {buckets}, " if buckets > 1 else ""
     table = database.table(f"{_with_owners(database, pages, plan)} ORDER BY {mixed}_owner, {order}")
     return Grouping(rows, database.view(f"SELECT rowid AS _page, * FROM {table}"), by_user)
@@ -47,14 +50,17 @@ def page_order(plan: Plan) -> str:
     return "timestamp, strlen(page_id), page_id, _scope"
 
 
-def _sessions_repeat_across_users(database: Database, typed: str, plan: Plan) -> bool:
+def _sessions_repeat_across_users(database: Database, rows: str, pages: str, plan: Plan) -> bool:
     """Whether session ids only count each user's visits: 1, 2, 3."""
     if not {"session_id", "user_id"} <= plan.roles.keys():
         return False
+    # Pages are far fewer than rows, and say the same unless one holds several users.
+    is_disputed = database.rows(f"SELECT 1 FROM {pages} WHERE _disputed IS NOT NULL LIMIT 1")
     most = database.value(
         f"""SELECT max(users) FROM (SELECT count(*) AS users FROM (
-            SELECT DISTINCT hash(session_id) AS session, hash(user_id) FROM {typed}
-            WHERE session_id IS NOT NULL AND user_id IS NOT NULL) GROUP BY session)"""
+            SELECT DISTINCT hash(_session) AS session, hash(user_id)
+            FROM {rows if is_disputed else pages}
+            WHERE _session IS NOT NULL AND user_id IS NOT NULL) GROUP BY session)"""
     )
     return bool(most and most > _MAX_USERS_IN_SESSION)
 

@@ -23,6 +23,8 @@ PARQUET = (".parquet", ".pq", ".parq")
 JSON = (".jsonl", ".ndjson", ".json")
 DELIMITED = (".csv", ".tsv", ".tab")
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".7z", ".pkl", ".pickle", ".feather", ".arrow")
+_STAGED_ROWS = 100_000  # from here on, scanning a Parquet file again beats loading it once
+_MAX_SCANS = 4
 _INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _NUMERIC = re.compile(r"FLOAT|DOUBLE|U?(TINY|SMALL|BIG)?INT(EGER)?")
 
@@ -118,13 +120,26 @@ def stage_file(database: Database, file: Path, root: Path, file_format: FileForm
 def _stage_parquet(database: Database, file: Path) -> Part:
     with pq.ParquetFile(file) as parquet:
         schema, size = parquet.schema_arrow, parquet.metadata.num_rows
+        groups = [parquet.metadata.row_group(at).num_rows for at in range(parquet.num_row_groups)]
     check_header(schema.names, str(file))
     cells, names = _cells(schema), ", ".join(f"c{index}" for index in range(len(schema)))
-    path = literal(glob.escape(str(file.absolute())))
+    is_staged = size < _STAGED_ROWS and not database.large
+    # The log must outlive a change to its file; only a large one is not worth a copy.
+    read = file if is_staged or database.large else database.copy_of(file)
+    path = literal(glob.escape(str(read.absolute())))
     relation = f"read_parquet({path}, hive_partitioning = false) AS p({names})"
-    if database.large:
-        return Part(relation, "file_row_number", cells, size, _recorded(schema))
-    return Part(database.table(f"FROM {relation}"), "rowid", cells, size, _recorded(schema))
+    if is_staged:
+        return Part(database.table(f"FROM {relation}"), "rowid", cells, size, _recorded(schema))
+    # DuckDB gives a row group to one thread, and pandas writes a million rows to a group.
+    scans = min(round(database.threads * max(groups, default=0) / max(size, 1)), _MAX_SCANS)
+    if scans > 1:
+        relation = " UNION ALL ".join(
+            f"""SELECT *, file_row_number FROM {relation} WHERE file_row_number
+            BETWEEN {size * scan // scans} AND {size * (scan + 1) // scans - 1}"""
+            for scan in range(scans)
+        )
+        relation = f"({relation})"
+    return Part(relation, "file_row_number", cells, size, _recorded(schema))
 
 
 def _stage_json(database: Database, file: Path) -> Part:

@@ -1,38 +1,29 @@
 """A run of pages as one Arrow table, in the form that features are built from."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from planogram.arrays import Array, changes, group_of, offsets_of
 from planogram.logs.contents import Contents
-from planogram.logs.options import Empty
 from planogram.logs.pages import PAGE_ROLES
-from planogram.logs.side_tables import SIDE_KEYS
-
-FIRST_AMOUNT = "_first:"  # before an outcome's name, since a feature may be called "click_first"
+from planogram.logs.sorted_rows import SIDE_ROW, SortedRows
 
 
-def read_shard(
-    contents: Contents, pages: str, span: tuple[int, int], empty: Mapping[str, Empty]
-) -> pa.Table:
-    """The rows of those of `pages` whose `_page` is in the half-open `span`."""
-    inside = f"_page >= {span[0]} AND _page < {span[1]}"
-    chosen = f"(FROM {pages} WHERE {inside})"
-    per_page = _page_columns(contents, chosen)
-    rows = _row_columns(contents, chosen, inside, empty)
+def read_shard(contents: Contents, pages: str, sorted_rows: SortedRows) -> pa.Table:
+    """The rows of `pages`, each with its page's columns and what the side tables add."""
+    per_page = _page_columns(contents, pages)
+    rows = _with_sides(contents, sorted_rows.of(per_page["_page"].to_numpy()))
     sizes = per_page["_size"].to_numpy()
     page = group_of(sizes)
     place = np.arange(len(page)) - offsets_of(sizes)[page]  # in its page, from 0
-    position = _slots(rows["position"].to_numpy(), page, place)
-    initial = np.where(rows["initial_position"].is_valid(), place + 1, 0).astype(np.int16)
-    rows = rows.drop_columns(["position", "initial_position"])
-    shard = per_page.drop_columns("_size").take(page)
+    position = _slots(rows.pop("position").to_numpy(), page, place)
+    initial = np.where(rows.pop("initial_position").is_valid(), place + 1, 0).astype(np.int16)
+    shard = per_page.drop_columns(["_page", "_size"]).take(page)
     added = {"_first": changes(page), "position": position, "initial_position": initial}
-    names = [*shard.column_names, *added, *rows.column_names]
-    return pa.table([*shard.columns, *map(pa.array, added.values()), *rows.columns], names=names)
+    names = [*shard.column_names, *added, *rows]
+    columns = [*shard.columns, *map(pa.array, added.values()), *rows.values()]
+    return pa.table(columns, names=names)
 
 
 def _page_columns(contents: Contents, pages: str) -> pa.Table:
@@ -43,79 +34,29 @@ def _page_columns(contents: Contents, pages: str) -> pa.Table:
     }
     chosen = [f"{forms.get(r, r)} AS {r}" for r in PAGE_ROLES if r in roles or r == "randomized"]
     return contents.database.arrow(
-        f"""SELECT _size, _owner, session_id, page_id, timestamp, {", ".join(chosen)}
+        f"""SELECT _page, _size, _owner, session_id, page_id, timestamp, {", ".join(chosen)}
         FROM {pages} ORDER BY _page"""
     ).combine_chunks()
 
 
-def _row_columns(
-    contents: Contents, pages: str, inside: str, empty: Mapping[str, Empty]
-) -> pa.Table:
-    """Rows by page, then in upstream order, for which the shown order may stand in."""
-    roles = contents.plan.roles
-    slot = "NULL::DOUBLE"
-    if "item_id" in roles and "position" in roles:
-        slot = f"CASE WHEN r.position >= {contents.first_slot} THEN r.position END"
-    elif "item_id" in roles:
-        slot = "r._row::DOUBLE"
-    item = "r.item_id" if "item_id" in roles else "NULL::VARCHAR"
-    initial = slot
-    if "randomized" in roles:
-        initial = f"CASE WHEN p.randomized IS DISTINCT FROM 1 THEN {slot} END"
-    if "initial_position" in roles:
-        logged = "CASE WHEN r.initial_position >= 0 THEN r.initial_position END"
-        initial = f"CASE WHEN p._ranked THEN {logged} ELSE {initial} END"
-    columns = {
-        "_row": "r._row",
-        "item_id": item,
-        "position": f"CASE WHEN {item} IS NOT NULL THEN {slot} END",
-        "initial_position": f"CASE WHEN {item} IS NOT NULL THEN {initial} END",
-        "shown": "coalesce(r.shown = 1, true)" if "shown" in roles else "true",
-        **{role: f"r.{role}" for role in ("hidden_at",) if role in roles},
-        **_outcomes(contents, empty),
-        **_features(contents),
-    }
-    if clustered := contents.clustered_rows:
-        joined = f"(FROM {clustered} WHERE {inside}) r JOIN {pages} p USING (_page)"
-    else:
-        joined = f"{contents.grouping.rows} r JOIN {pages} p USING (_scope, page_id)"
-    for name, table in contents.side_relations.items():
-        holder = "r" if name == "items" else "p"
-        joined += (
-            f" LEFT JOIN {table} {name} ON {name}.{SIDE_KEYS[name]} = {holder}.{SIDE_KEYS[name]}"
-        )
-    table = contents.database.arrow(
-        f"""SELECT {", ".join(f"{sql} AS c{at}" for at, sql in enumerate(columns.values()))}
-        FROM {joined} ORDER BY _page, {columns["initial_position"]}, {item}"""
-    )
-    return table.rename_columns(list(columns)).combine_chunks()
-
-
-def _outcomes(contents: Contents, empty: Mapping[str, Empty]) -> dict[str, str]:
-    plan = contents.plan
-    arrivals = {column.name: f"r.{column.field}" for column in plan.of("arrival")}
-    columns = {}
-    for name in (column.name for column in plan.of("outcome")):
-        columns[name] = plan.outcome_sql(name, empty, "r.")
-        shard_names = {f"{name}_at": f"{name}_at", f"{name}_first": FIRST_AMOUNT + name}
-        columns |= {new: arrivals[old] for old, new in shard_names.items() if old in arrivals}
-    return columns
-
-
-def _features(contents: Contents) -> dict[str, str]:
-    found = defaultdict(list)
-    for column in contents.plan.of("feature", "role"):
-        found[column.name].append(f"r.{column.field}")
-    for name, side in contents.recipe.sides.items():
-        for column in side.features:
-            found[column.name].append(f"{name}.{column.field}")
-    return {name: f"coalesce({', '.join(found[name])})" for name in contents.features}
+def _with_sides(contents: Contents, rows: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """The columns, with the features last. A side table fills what the log leaves empty."""
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    for name, table in contents.side_tables.items():
+        found = table.remove_column(0).take(columns.pop(SIDE_ROW + name))
+        for feature, values in zip(found.column_names, found.columns, strict=True):
+            own = columns.get(feature)
+            columns[feature] = values if own is None else pc.coalesce(own, values)
+    features = {name: columns.pop(name) for name in contents.features}
+    return columns | features
 
 
 def _slots(slot: Array, page: Array, place: Array) -> Array:
     """Each slot's rank in its page, from 1; 0 for none."""
-    rank = place + 1
-    filled = np.nan_to_num(slot, nan=np.inf)
-    if ((filled[1:] < filled[:-1]) & (page[1:] == page[:-1])).any():
-        rank[np.lexsort((filled, page))] = place + 1
-    return np.where(np.isnan(slot), 0, rank).astype(np.int16)
+    rank, is_none = place + 1, np.isnan(slot)
+    filled = np.where(is_none, np.inf, slot)
+    is_shuffled = np.zeros(page[-1] + 1, bool)
+    is_shuffled[page[1:][(filled[1:] < filled[:-1]) & (place[1:] > 0)]] = True
+    rows = np.flatnonzero(is_shuffled[page])
+    rank[rows[np.lexsort((filled[rows], page[rows]))]] = place[rows] + 1
+    return np.where(is_none, 0, rank).astype(np.int16)

@@ -27,7 +27,7 @@ class SideTable:
         source, key = cells.source, self.key.field
         typed, notes = convert(cells, [self.key, *self.features])
         table = source.database.table(
-            f"SELECT DISTINCT * EXCLUDE (_row) FROM {typed} WHERE {key} IS NOT NULL"
+            f"SELECT DISTINCT * EXCLUDE (_row) FROM {typed} WHERE {key} IS NOT NULL ORDER BY {key}"
         )
         repeated = source.database.value(
             f"SELECT min({key}) FROM (SELECT {key} FROM {table} GROUP BY ALL HAVING count(*) > 1)"
@@ -41,7 +41,7 @@ class SideTable:
 
     def to_arrow(self, database: Database, table: str) -> pa.Table:
         names = [column.name for column in (self.key, *self.features)]
-        return database.arrow(f"FROM {table} ORDER BY {self.key.field}").rename_columns(names)
+        return database.arrow(f"FROM {table} ORDER BY rowid").rename_columns(names).combine_chunks()
 
 
 def plan_side_table(

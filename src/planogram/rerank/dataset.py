@@ -2,10 +2,9 @@
 
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +27,7 @@ from planogram.progress import progress
 from planogram.rerank.labels import Labels
 from planogram.scratch import Scratch
 from planogram.team import ALONE, Team
+from planogram.threads import in_parallel
 
 VALIDATION_SHARE = 0.12
 MAX_VALIDATION_ROWS = 150_000
@@ -35,6 +35,7 @@ FOLDS = 8  # for item rates, where new pages will not come after the training lo
 _PROBE_ROWS = 30_000  # decide which columns are context, and how wide lists are
 _CONTEXT_EVIDENCE = 200  # rows that are not the first of their page
 _SCHEMA_PAGES = 25_000
+_SCHEMA_SHARDS = 4
 _VALIDATION_SEED = 7919  # unlike any seed that split the log before it came here
 
 
@@ -56,7 +57,7 @@ class Dataset:
 
     schema: Schema
     shards: list[Shard]
-    memory: Memory
+    remember: Callable[[], Memory]  # what a model carries on; all of a team call it together
     remembered_since: float | None
     fingerprints: list[Array]
     training_rows: int  # of the whole team
@@ -67,44 +68,34 @@ def build_dataset(
 ) -> Dataset:
     """Two passes: one counts each item's outcomes, the next encodes. A warm start has `earlier`."""
     validating = _validation_sessions(log)
-    columns, first = _first_shards(log, reward, earlier)
-    schema = _fit_schema(log, columns, first, reward, validating)
-    if earlier:
-        vocabularies = ("item_vocabulary", "context_vocabulary")
-        schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})
-    is_whole = sum(map(len, first)) == log.n_pages and team.size == 1
-    everything = first if is_whole else _own_shards(log, columns, team)
-    del first
+    columns = earlier.columns if earlier else _choose_columns(log, reward)
+    spans_time = earlier.facts.spans_time if earlier else log.spans_time
+
+    def load(table: pa.Table) -> tuple[Pages, Counts]:
+        pages = Pages.from_shard(table, columns).candidates()
+        return pages, Counts.of_pages(pages, None if spans_time else _folds(pages, validating))
 
     scratch, shards, counts = Scratch(), [], []
     with progress("Reading", None) as advance:
-        for pages in everything:
-            ticks = None if schema.facts.spans_time else _folds(pages, validating)
-            counts.append(Counts.of_pages(pages, ticks).kept_in(scratch))
+        for pages, counted in in_parallel(load, _own_shards(log, columns, team), most=4):
+            counts.append(counted.kept_in(scratch))
             shards.append(Pages(scratch.keep(pages.pages), scratch.keep(pages.rows)))
             advance()
     if team.size > 1:
         if not all(team.gather(len(shards))):
             raise InputError(f"The log has too few users to share among {team.size} processes.")
         counts = [part.kept_in(scratch) for part in team.exchange(counts)]
-    counters = Counters.build(counts, scratch)
-    del counts, everything
+    counters = Counters.build(counts, scratch, "f4")  # as exact as a saved model's
+    del counts
+    schema = _fit_schema(log, columns, _sample(shards, team), reward, validating)
+    if earlier:
+        vocabularies = ("item_vocabulary", "context_vocabulary")
+        schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})
 
-    end_time = end_seconds(log)
-    since = None if log.has("user_id") else (end_time or sys.float_info.max) - SESSION_GAP_SECONDS
-    remembered = last_pages(shards, since)
-    if team.size > 1:
-        remembered = last_pages(team.gather(remembered), since)
-    fingerprints = list(team.exchange([pages.fingerprints() for pages in shards]))
-    read = (
-        partial(_as_of, counters)
-        if schema.facts.spans_time
-        else partial(_out_of_fold, counters, validating)
-    )
-    ready = []
+    end_time, ready = end_seconds(log), []
+    read = partial(_as_of, counters) if spans_time else partial(_out_of_fold, counters, validating)
     with progress("Building features", len(shards)) as advance:
-        while shards:
-            pages = shards.pop(0)
+        for pages in map(replace, shards):  # a copy, whose cached indexes then go with it
             labels = Labels.of(pages, schema, end_time).kept_in(scratch)
             is_labelled = np.bincount(pages.page_of_row, labels.known, len(pages)) > 0
             validates = np.isin(pages.pages["session"], validating)
@@ -120,9 +111,18 @@ def build_dataset(
             f"No shown item in the training sessions has any {' or '.join(reward)}, so there is "
             "nothing to learn an order from. Give a longer log, or another --reward."
         )
-    thinned = counters.thinned(MAX_CELLS, MAX_ITEMS)
+    since = None if log.has("user_id") else (end_time or sys.float_info.max) - SESSION_GAP_SECONDS
+    remember = cache(partial(_memory, counters, shards, since, team))
+    fingerprints = list(team.exchange(pages.fingerprints() for pages in shards))
     training_rows = sum(team.gather(sum(int(s.encoded.sizes[s.training].sum()) for s in ready)))
-    return Dataset(schema, ready, Memory(thinned, remembered), since, fingerprints, training_rows)
+    return Dataset(schema, ready, remember, since, fingerprints, training_rows)
+
+
+def _memory(counters: Counters, shards: list[Pages], since: float | None, team: Team) -> Memory:
+    remembered = last_pages(shards, since)
+    if team.size > 1:
+        remembered = last_pages(team.gather(remembered), since)
+    return Memory(counters.thinned(MAX_CELLS, MAX_ITEMS), remembered)
 
 
 def _validation_sessions(log: Log) -> Array:
@@ -130,21 +130,11 @@ def _validation_sessions(log: Log) -> Array:
     if log.n_sessions < 20:
         return np.zeros(0, "u8")
     share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / log.n_rows)
-    tables: Iterator[pa.Table] = log.split(test=share, seed=_VALIDATION_SEED)[1].shards()
-    return np.concatenate([hashed(table["session_id"].unique(), hash_id, "u8") for table in tables])
+    return hashed(log.session_ids_aside(share, _VALIDATION_SEED).combine_chunks(), hash_id, "u8")
 
 
-def _first_shards(
-    log: Log, reward: Mapping[str, float], earlier: Schema | None
-) -> tuple[Columns, list[Pages]]:
-    """The columns to read, and the first shards. Each shard is a random set of owners."""
+def _choose_columns(log: Log, reward: Mapping[str, float]) -> Columns:
     probe = next(log.shards(_PROBE_ROWS))
-    columns = earlier.columns if earlier else _choose_columns(log, probe, reward)
-    tables = [probe] if len(probe) == log.n_rows else islice(log.shards(columns.shard_rows), 2)
-    return columns, [Pages.from_shard(table, columns).candidates() for table in tables]
-
-
-def _choose_columns(log: Log, probe: pa.Table, reward: Mapping[str, float]) -> Columns:
     kinds: dict[str, Kind] = usable_features(log, reward)
     if log.has("layout"):
         kinds["layout"] = "category"
@@ -157,21 +147,25 @@ def _choose_columns(log: Log, probe: pa.Table, reward: Mapping[str, float]) -> C
     return with_item_id(Columns.infer(items, kinds, outcomes, of_items - {"layout"}))
 
 
-def _own_shards(log: Log, columns: Columns, team: Team) -> Iterator[Pages]:
+def _own_shards(log: Log, columns: Columns, team: Team) -> Iterator[pa.Table]:
     """Each member gets as many shards as the others, so that an epoch is the same for all."""
     n_shards = team.size * math.ceil(log.n_rows / columns.shard_rows / team.size)
-    for table in log.shards(log.n_rows // n_shards + 1, part=(team.rank, team.size)):
-        yield Pages.from_shard(table, columns).candidates()
+    return log.shards(log.n_rows // n_shards + 1, part=(team.rank, team.size))
+
+
+def _sample(shards: list[Pages], team: Team) -> Pages:
+    """Some owners' pages, the same for all of a team. Each shard is a random set of owners."""
+    first = shards[:_SCHEMA_SHARDS]
+    owners = np.concatenate([shard.pages["owner"] for shard in first])
+    last_owner = np.sort(owners)[min(_SCHEMA_PAGES // team.size, len(owners)) - 1]
+    parts = [shard.take(np.flatnonzero(shard.pages["owner"] <= last_owner)) for shard in first]
+    return Pages.concat(team.gather(Pages.concat(parts)))
 
 
 def _fit_schema(
-    log: Log, columns: Columns, shards: list[Pages], reward: Mapping[str, float], validating: Array
+    log: Log, columns: Columns, sample: Pages, reward: Mapping[str, float], validating: Array
 ) -> Schema:
-    """From the training sessions of some owners."""
-    owners = np.concatenate([shard.pages["owner"] for shard in shards])
-    last_owner = np.sort(owners)[min(_SCHEMA_PAGES, len(owners)) - 1]
-    parts = [shard.take(np.flatnonzero(shard.pages["owner"] <= last_owner)) for shard in shards]
-    sample = Pages.concat(parts)
+    """From the sample's training sessions."""
     is_training = ~np.isin(sample.pages["session"], validating)
     training = sample.take(np.flatnonzero(is_training)) if is_training.any() else sample
     return Schema.fit(training, columns, reward, log.spans_time, len(sample) / log.n_pages)

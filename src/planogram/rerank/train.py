@@ -124,7 +124,7 @@ def fit_reranker(
         columns=data.schema.columns,
         details=msgspec.to_builtins(details),
     )
-    files |= pack_schema(data.schema) | pack_memory(data.memory)
+    files |= pack_schema(data.schema) | pack_memory(data.remember())
     return Reranker(
         manifest, files | common_files(log, data.fingerprints, run.history, run.weights)
     )
