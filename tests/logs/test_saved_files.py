@@ -9,6 +9,8 @@ import pytest
 from planogram import InputError, read_log
 from planogram.logs.writing import write_table
 
+SERIALS = range(45322, 45330)
+
 
 def times(form):
     return lambda frame: frame.assign(timestamp=frame.timestamp.dt.strftime(form))
@@ -133,6 +135,8 @@ def test_true_and_false_are_outcomes(items, contents, as_csv, tmp_path):
             {"date_order": "dmy"},
             pd.Timestamp(2024, 2, 1),
         ),
+        (SERIALS, "--kind x=date", {"kinds": {"x": "date"}}, pd.Timestamp(2024, 1, 31)),
+        (SERIALS, "--kind x=number", {"kinds": {"x": "number"}}, 45322),
         (["Café", "Thé"], "--encoding", {"encoding": "latin-1"}, "Café"),
         (["Café", "Thé"], "--encoding", {"encoding": "utf-16"}, "Café"),
     ],

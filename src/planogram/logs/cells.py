@@ -4,16 +4,18 @@ Text is judged by the same rules in every file format, so that the format never 
 """
 
 import re
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 
 from planogram.errors import InputError
 from planogram.logs import numbers, times
-from planogram.logs.names import folded, is_id_name
+from planogram.logs.names import folded, is_date_name, is_id_name
 from planogram.logs.numbers import NumberStyle, share_of
 from planogram.logs.options import Kind
 from planogram.logs.sources import Source
 
 _MOST = 0.8  # a column is of a kind when this share of it is; the other cells are odd
+_SERIALS_TO_DOUBT = 5  # distinct values
 _FLOATS = re.compile(r"FLOAT|DOUBLE|DECIMAL.*")
 _INTEGERS = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|BOOLEAN")
 _NESTED = re.compile(r"STRUCT|MAP|UNION|BLOB|INTERVAL|VARIANT|.*\]\[")
@@ -66,6 +68,8 @@ class Cells:
         if self._is_list(header):
             return "vector" if _FLOATS.fullmatch(sql_type.partition("[")[0]) else "list"
         if sql_type.startswith(("TIMESTAMP", "DATE")):
+            return "date"
+        if self._holds_dates_as_numbers(header):
             return "date"
         hashes = "BIGINT" in sql_type and any(map(_CODE.fullmatch, self._some(header)))
         if not hashes and (_FLOATS.fullmatch(sql_type) or _INTEGERS.fullmatch(sql_type)):
@@ -145,8 +149,8 @@ class Cells:
                 f"{self.source.label}: the times in column {header!r} were rounded as numbers, "
                 f"such as {some[0]}. Export that column as text, or with all its digits."
             )
-        if some and times.are_compact(some) and times.are_compact(self._sample(header)):
-            return times.compact_sql(f"{field}::VARCHAR")
+        if self._all(header, times.are_compact):
+            return times.compact_sql(rf"regexp_replace({field}::VARCHAR, '\.0$', '')")
         if self._holds_serials(header, may_be_clock):
             return times.serial_sql(self.number(header))
         if _INTEGERS.fullmatch(sql_type):
@@ -237,12 +241,30 @@ class Cells:
 
     def _holds_serials(self, header: str, may_be_clock: bool) -> bool:
         """Whole numbers of that size may as well be seconds on a clock that started at 0."""
-        some = self._some(header)
-        if not some or not times.are_serials(some):
+        if not self._all(header, partial(times.are_serials, recent=may_be_clock)):
             return False
-        sample = self._sample(header)
-        fractional = any(re.search(r"[.,]\d*[1-9]", value) for value in sample)
-        return times.are_serials(sample) and (fractional or not may_be_clock)
+        return not may_be_clock or any(re.search(r"[.,]\d*[1-9]", v) for v in self._sample(header))
+
+    def _holds_dates_as_numbers(self, header: str) -> bool:
+        """Only the name can tell. Without it, a text file's run of day numbers is ambiguous."""
+        if is_id_name(header):
+            return False
+        if is_date_name(header):
+            return self._all(header, times.are_serials) or self._all(header, times.are_epochs)
+        may_be_from_sheet = self.source.is_text and self.is_text(header)
+        is_recent = may_be_from_sheet and self._all(header, partial(times.are_serials, recent=True))
+        if is_recent and len(self._sample(header)) >= _SERIALS_TO_DOUBT:
+            raise InputError(
+                f"{self.source.label}: in column {header!r}, {self._some(header)[0]!r} and the "
+                "rest could be amounts, or dates as a spreadsheet counts its days. Say which: "
+                f"--kind {header}=number or --kind {header}=date."
+            )
+        return False
+
+    def _all(self, header: str, are: Callable[[Iterable[str]], bool]) -> bool:
+        """Whether the column's values are of one form, leaving aside words for none."""
+        some = list(numbers.filled(self._some(header)))
+        return bool(some) and are(some) and are(numbers.filled(self._sample(header)))
 
     def _style(self, header: str) -> NumberStyle:
         if header not in self._styles:

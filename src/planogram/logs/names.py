@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 _SEPARATORS = re.compile(r"(?<=[^_])[\s_\-.]+")
 _ID_NAME = re.compile(r"(?i:(^|[\s_\-.])(id|sku|zip|zipcode|postcode|code))$|[a-z]I[dD]$")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DATE_WORDS = {"date", "datetime", "timestamp", "dob", "birthday", "birthdate"}
+_LAST_DATE_WORDS = "at on born joined created updated modified published released registered listed"
+_AMOUNT_WORDS = {"to", "since", "days", "hours", "minutes", "seconds", "count", "total", "num", "n"}
 
 
 def folded(name: str) -> str:
@@ -22,6 +26,13 @@ def find(name: str, among: Iterable[str]) -> str | None:
 
 def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name))
+
+
+def is_date_name(name: str) -> bool:
+    """As in `release_date` and `joined`, but not `sales_to_date` or `days_listed`."""
+    words = [word.lower() for word in _WORD.findall(name)] or [""]
+    is_dated = not _DATE_WORDS.isdisjoint(words) or words[-1] in _LAST_DATE_WORDS.split()
+    return is_dated and _AMOUNT_WORDS.isdisjoint(words)
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:

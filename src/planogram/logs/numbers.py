@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from planogram.logs.database import literal, literals
@@ -51,11 +51,15 @@ class NumberStyle:
         return next((value for value, digits in self.numbers.items() if "," in digits), None)
 
 
+def filled(values: Iterable[str]) -> Iterator[str]:
+    return (value for value in values if value.strip().lower() not in MISSING_WORDS)
+
+
 def share_of(chosen: Iterable[str], sample: Mapping[str, int]) -> float:
     """The share of a column that `chosen` values make up, by rows or by distinct values."""
-    filled = {v: count for v, count in sample.items() if v.strip().lower() not in MISSING_WORDS}
-    counts = [filled[value] for value in chosen if value in filled]
-    return max(len(counts) / len(filled), sum(counts) / sum(filled.values())) if filled else 0.0
+    known = {value: sample[value] for value in filled(sample)}
+    counts = [known[value] for value in chosen if value in known]
+    return max(len(counts) / len(known), sum(counts) / sum(known.values())) if known else 0.0
 
 
 def is_missing_sql(text: str) -> str:

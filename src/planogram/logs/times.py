@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import product
 from typing import Literal
 
+from planogram.clock import epoch_seconds
 from planogram.logs.database import literals
 
 _CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
@@ -14,8 +16,11 @@ _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTH_NAMED = re.compile(
     rf"(?:[a-z]{{3}}, )?(?:\d\d?[- ]{_MONTH}|{_MONTH} \d\d?,?)[- ]\d\d(?:\d\d)?{_CLOCK}", re.I
 )
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?")
-_SERIAL = re.compile(r"(3[6-9]|[45]\d)\d{3}([.,]\d+)?")  # days, from 1998 to 2064
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?(\.0)?")
+_SERIAL = re.compile(r"[1-5]\d{4}([.,]\d+)?")  # days, from 1927 to 2064
+_RECENT_SERIAL = "36000"  # 1998
+_SERIAL_OF_1970 = 25_569
+_EPOCH = re.compile(r"-?\d{8,19}([.,]\d+)?|-?\d(\.\d+)?e\+(0[89]|1[0-8])")
 _UNZONED_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?(Z|\+00(:00)?| UTC)?"
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S%z")
@@ -50,9 +55,25 @@ def are_compact(values: Iterable[str]) -> bool:
     return all(map(_COMPACT.fullmatch, values))
 
 
-def are_serials(values: Iterable[str]) -> bool:
+def are_serials(values: Iterable[str], recent: bool = False) -> bool:
     """Whether these are all days since 1900, as a spreadsheet keeps them."""
-    return all(map(_SERIAL.fullmatch, values))
+    return all(_SERIAL.fullmatch(v) and (v >= _RECENT_SERIAL or not recent) for v in values)
+
+
+def are_epochs(values: Iterable[str]) -> bool:
+    """Whether these are all large enough for epochs. Compact dates are."""
+    return all(map(_EPOCH.fullmatch, values))
+
+
+def seconds_in_number(text: str) -> float:
+    """What the three queries below make of one number, in epoch seconds."""
+    if _COMPACT.fullmatch(text):
+        digits = text.removesuffix(".0").ljust(14, "0")
+        return epoch_seconds(datetime.strptime(digits, "%Y%m%d%H%M%S"))
+    number = float(text)
+    if _SERIAL.fullmatch(text):
+        return round((number - _SERIAL_OF_1970) * 86_400)
+    return float(number / 1000 ** sum(abs(number) >= size for size in (1e11, 1e14, 1e17)))
 
 
 def compact_sql(text: str) -> str:
@@ -60,7 +81,7 @@ def compact_sql(text: str) -> str:
 
 
 def serial_sql(days: str) -> str:
-    seconds = f"try_cast(round(({days} - 25569) * 86400) AS BIGINT)"
+    seconds = f"try_cast(round(({days} - {_SERIAL_OF_1970}) * 86400) AS BIGINT)"
     return f"try(make_timestamp({seconds} * 1000000))"
 
 
