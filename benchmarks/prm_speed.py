@@ -21,7 +21,7 @@ from planogram.features.tables import TreeTable
 from planogram.rerank.click_model import ClickModel
 from planogram.rerank.dataset import build_dataset
 from planogram.rerank.list_losses import rewarded_pages, softmax_loss
-from planogram.rerank.neural import NeuralSettings, Trainer, click_loss
+from planogram.rerank.neural import BFLOAT16_WIDTH, NeuralSettings, Trainer, click_loss
 from planogram.rerank.pisdr import Pisdr, PisdrSettings
 from planogram.rerank.prm import Prm
 from planogram.rerank.task import Task
@@ -110,7 +110,7 @@ def matmul_flops(dtype, size=2048):
 
 def pisdr_row(task, size, steps):
     settings = PisdrSettings(**size, batch_rows=BATCH_ROWS)
-    trainer = Trainer(task, settings, settings.reach)
+    trainer = Trainer(task, settings, settings.reach, with_clicks=True)
     network = Pisdr(trainer.encoder(), settings)
 
     def loss(example):
@@ -121,14 +121,14 @@ def pisdr_row(task, size, steps):
     with FlopCounterMode(display=False) as counter:
         sum(map(loss, examples)).backward()
     flops = speed * counter.get_total_flops() / sum(float(e.known.sum()) for e in examples)
-    in_bfloat16 = settings.width >= 256 and has_bfloat16(trainer.device)
+    in_bfloat16 = settings.width >= BFLOAT16_WIDTH and has_bfloat16(trainer.device)
     precision = "bfloat16" if in_bfloat16 else "float32"
     peak = matmul_flops(getattr(torch, precision))
     rates = f"{speed:,.0f}", f"{flops / 1e9:.0f}", f"{peak / 1e9:.0f}", f"{flops / peak:.0%}"
     return f"{settings.width}, {settings.layers}", precision, *rates
 
 
-def main(sessions=2_000):
+def main(sessions=3_000):
     tasks = {"12 items": make_task(sessions, False), "4 to 60 items": make_task(sessions, True)}
     print({pages: task.data.training_rows for pages, task in tasks.items()}, "rows\n")
     print_table(

@@ -47,7 +47,9 @@ def toy_log(pages, size, chances, seed=0):
 
 @pytest.fixture(scope="module")
 def trainer():
-    return Trainer(task_of(planogram.simulate(60, settings={"short_pages": 0.4})), SETTINGS)
+    return Trainer(
+        task_of(planogram.simulate(60, settings={"short_pages": 0.4})), SETTINGS, with_clicks=True
+    )
 
 
 @pytest.fixture(scope="module")

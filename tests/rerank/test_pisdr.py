@@ -21,7 +21,7 @@ def task():
 
 def network_and_example(task, **settings):
     chosen = PisdrSettings(**settings)
-    trainer = Trainer(task, chosen, chosen.reach)
+    trainer = Trainer(task, chosen, chosen.reach, with_clicks=True)
     return Pisdr(trainer.encoder(), chosen).to(trainer.device).eval(), next(
         trainer.feeder.batches(0)
     )

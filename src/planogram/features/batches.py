@@ -34,14 +34,16 @@ class Batch(NamedTuple, Generic[T]):
     rank: T  # [target, slot] initial position from 1; 0 if unknown
 
 
-def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Array], Array]:
+def make_batch(
+    encoded: Encoded, targets: Array, reach: int, with_clicks: bool = True
+) -> tuple[Batch[Array], Array]:
     """The batch for `targets`, each with up to `reach` earlier pages of its session.
 
     Also returns [target, slot] rows of `encoded`, with -1 for padding.
     """
     lead = np.minimum(encoded.depth[targets], reach)
-    pages = ranges(targets - lead, lead + 1)
-    pages = np.unique(pages) if len(targets) > 1 else pages
+    pages = np.sort(ranges(targets - lead, lead + 1))
+    pages = pages[changes(pages)]
     target_at, sizes, starts = (
         pages.searchsorted(targets),
         encoded.sizes[pages],
@@ -56,14 +58,19 @@ def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Arra
     rows[target_at.repeat(sizes[target_at]), encoded.place[own - first_row]] = own
     target_rows = rows[target_at]
 
-    ago = encoded.ago[pages]
-    n_clicks = max(np.count_nonzero(ago.any(axis=0)), 1)
-    clicked = (starts[:, None] - encoded.clicked[pages, :n_clicks]) * (ago[:, :n_clicks] > 0)
-    safe_rows = np.maximum(rows, 0)
-    referred = np.concatenate([safe_rows.ravel(), clicked.ravel()])
-    table = np.sort(referred)
-    table = table[changes(table)]
-    index = table.searchsorted(referred)
+    # The table has the pages' own rows, then the clicked rows that are not among them.
+    listed = ranges(starts, sizes)
+    items = (rows + (offsets_of(sizes)[:-1] - starts)[:, None]) * present
+    ago = encoded.ago.take(pages, axis=0) * with_clicks
+    ago = ago[:, : max(np.count_nonzero(ago.any(axis=0)), 1)]
+    page, click = ago.nonzero()
+    wanted = starts[page] - encoded.clicked[pages[page], click]
+    found = listed.searchsorted(wanted)
+    is_outside = listed.take(found, mode="clip") != wanted
+    outside = np.unique(wanted[is_outside])
+    found[is_outside] = len(listed) + outside.searchsorted(wanted[is_outside])
+    table, clicked = np.concatenate([listed, outside]), np.zeros(ago.shape, "i8")
+    clicked[page, click] = found
     signals = encoded.signals.take(np.maximum(target_rows - first_row, 0), axis=0)
     batch = Batch(
         numbers=encoded.numbers.take(table, axis=0),
@@ -72,12 +79,12 @@ def make_batch(encoded: Encoded, targets: Array, reach: int) -> tuple[Batch[Arra
         context_codes=encoded.context_codes[pages],
         depth=encoded.depth[pages],
         arrived=encoded.arrived[pages],
-        items=index[: rows.size].reshape(rows.shape),
+        items=items,
         present=present.astype("f4"),
-        exposure=encoded.exposure[safe_rows] * present,
-        clicked=index[rows.size :].reshape(clicked.shape),
-        ago=ago[:, :n_clicks].astype("i8"),
-        is_new=encoded.is_new[pages, :n_clicks].astype("f4"),
+        exposure=encoded.exposure.take(rows) * present,
+        clicked=clicked,
+        ago=ago.astype("i8"),
+        is_new=(encoded.is_new[pages, : ago.shape[1]] & (ago > 0)).astype("f4"),
         targets=target_at,
         signals=signals,
         rank=np.fmax(signals[:, :, 0], 0).astype("i8"),

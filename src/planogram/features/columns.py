@@ -118,7 +118,7 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
     @property
     def shard_rows(self) -> int:
         """How many rows to read at once: fewer when they are wide."""
-        return min(SHARD_ROWS, (64 << 20) // self.row_dtype.itemsize)
+        return min(SHARD_ROWS, (96 << 20) // self.row_dtype.itemsize)
 
     @cached_property
     def page_dtype(self) -> np.dtype[Any]:

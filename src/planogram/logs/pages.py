@@ -1,5 +1,6 @@
 """Rows grouped into pages, pages into sessions, and sessions under owners."""
 
+import math
 from dataclasses import dataclass
 
 from planogram.clock import SESSION_GAP_SECONDS
@@ -37,7 +38,7 @@ def group_pages(database: Database, typed: str, plan: Plan, n_rows: int, exact: 
     pages = _with_sessions(database, pages, plan)
     order = page_order(plan)
     # In a large log, neighbouring owners should be strangers, even if ids rise with time.
-    buckets = n_rows // SHARD_ROWS
+    buckets = math.ceil(n_rows / SHARD_ROWS)
     mixed = f"hash(_owner) % {buckets}, " if buckets > 1 else ""
     table = database.table(f"{_with_owners(database, pages, plan)} ORDER BY {mixed}_owner, {order}")
     return Grouping(rows, database.view(f"SELECT rowid AS _page, * FROM {table}"), by_user)

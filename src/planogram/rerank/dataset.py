@@ -77,7 +77,7 @@ def build_dataset(
 
     scratch, shards, counts = Scratch(), [], []
     with progress("Reading", None) as advance:
-        for pages, counted in in_parallel(load, _own_shards(log, columns, team), most=4):
+        for pages, counted in in_parallel(load, _own_shards(log, columns, team), most=2):
             counts.append(counted.kept_in(scratch))
             shards.append(Pages(scratch.keep(pages.pages), scratch.keep(pages.rows)))
             advance()

@@ -40,7 +40,10 @@ class Example(NamedTuple):
 class Feeder:
     """Deals one team member's training pages, in an order that the seed and the step decide."""
 
-    def __init__(self, task: Task, batch_rows: int, reach: int, device: torch.device) -> None:
+    def __init__(
+        self, task: Task, batch_rows: int, reach: int, with_clicks: bool, device: torch.device
+    ) -> None:
+        self._with_clicks = with_clicks
         self._task, self._reach, self._device = task, reach, device
         self._shards = task.data.shards
         self._batch_rows = max(batch_rows // task.run.team.size, 1)
@@ -107,7 +110,7 @@ class Feeder:
 
     def _example(self, shard: Shard, pages: Array) -> Example:
         task, labels = self._task, shard.labels
-        batch, rows = make_batch(shard.encoded, pages, self._reach)
+        batch, rows = make_batch(shard.encoded, pages, self._reach, self._with_clicks)
         known = labels.known[rows] & (rows >= 0)
         rewards, is_last = labels.reward[rows] * known, labels.is_last[pages]
         goes_on = np.append(np.diff(pages) == 1, False) & ~is_last
@@ -118,7 +121,7 @@ class Feeder:
             rewards / (unit + floor if unit + floor > 0 else unit),
             task.value(rewards),
             task.attention(labels.slot[rows]),
-            labels.outcomes[rows] * known[:, :, None] / task.data.schema.facts.units,
+            labels.outcomes.take(rows, axis=0) * (rows >= 0)[:, :, None],
             goes_on,
             labels.is_settled[pages] & (goes_on | is_last),
         )

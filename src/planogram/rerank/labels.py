@@ -16,7 +16,7 @@ class Labels:
     known: Array  # [row] it was shown, and its reward is known
     engaged: Array  # [row] it was clicked, or earned a reward
     reward: Array  # [row]
-    outcomes: Array  # [row, outcome]
+    outcomes: Array  # [row, outcome] in units of its typical amount
     slot: Array  # [row] where it was shown, from 1; 0 if it was not
     randomized: Array  # [page]
     is_last: Array  # [page] the session ended here
@@ -40,7 +40,7 @@ class Labels:
             known=known,
             engaged=outcomes[:, schema.engaging].any(axis=1),
             reward=(outcomes @ schema.reward_weights).astype("f4"),
-            outcomes=outcomes,
+            outcomes=outcomes / np.array(schema.facts.units, "f4"),
             slot=rows["slot"] * rows["shown"],
             randomized=heads["randomized"],
             is_last=is_last,

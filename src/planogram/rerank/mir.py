@@ -80,7 +80,7 @@ class Mir(nn.Module):
 
 
 def fit(task: Task, settings: NeuralSettings) -> Fitted:
-    trainer = Trainer(task, settings)
+    trainer = Trainer(task, settings, with_clicks=True)
     model = Mir(trainer.encoder(), task, settings)
     return fit_scorer(trainer, "mir", model, model.loss)
 

@@ -24,6 +24,8 @@ Share = Annotated[float, Meta(ge=0, lt=1)]
 Loss = Callable[[Example], Tensor]
 _ROW_BUDGET = 4_000_000  # rows that training reads by default, unless that is under one epoch
 _MAX_EPOCHS = 10
+# On a CPU each new batch shape compiles bfloat16 kernels; only wide layers repay it.
+BFLOAT16_WIDTH = 128
 
 
 class NeuralSettings(Settings, frozen=True, kw_only=True):
@@ -46,11 +48,14 @@ class NeuralSettings(Settings, frozen=True, kw_only=True):
 class Trainer:
     """Fits the networks of one method on one task."""
 
-    def __init__(self, task: Task, settings: NeuralSettings, reach: int = 0) -> None:
+    def __init__(
+        self, task: Task, settings: NeuralSettings, reach: int = 0, with_clicks: bool = False
+    ) -> None:
+        """`with_clicks` is for networks that read the user's last clicked items."""
         self.task, self.settings, self.device = task, settings, pick_device()
         rows = task.data.training_rows
         batch_rows = settings.batch_rows or min(max(rows // 150, 512), 4096)
-        self.feeder = Feeder(task, batch_rows, reach, self.device)
+        self.feeder = Feeder(task, batch_rows, reach, with_clicks, self.device)
         self.epochs = settings.epochs or min(max(_ROW_BUDGET / rows, 1), _MAX_EPOCHS)
         torch.manual_seed(task.run.seed)
 
@@ -81,8 +86,7 @@ class Trainer:
             patience=settings.patience,
             anneal=True,
             averaging=1 - 1 / min(check_every, 200),
-            # On a CPU each new batch shape compiles bfloat16 kernels; only wide layers repay it.
-            mixed_precision=self.device.type == "cuda" or settings.width >= 256,
+            mixed_precision=self.device.type == "cuda" or settings.width >= BFLOAT16_WIDTH,
         )
         fit(
             model.to(self.device),

@@ -17,6 +17,7 @@ from planogram.features.vocabulary import PADDING, Vocabulary
 MASKED = -1e4  # added to a logit; finite, so that a row of padding gives no NaN
 MAX_RANK = 64  # later initial positions share an embedding
 _PIECES = 4
+_SHORT_LIST = 16  # tokens
 _TOKEN_WIDTH = 16
 
 
@@ -175,7 +176,14 @@ class TransformerLayer(nn.Module):
             part.reshape(part.shape[0], -1, self.heads, self.head_width).transpose(1, 2)
             for part in (query, key, value)
         )
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, bias.to(query.dtype))
+        bias = bias.to(query.dtype)
+        is_short = self.training and key.shape[2] <= _SHORT_LIST
+        if query.is_cpu and (is_short or query.dtype == torch.bfloat16):  # fusing is slower here
+            scale = self.head_width**-0.5
+            logits = torch.add(bias.mT, key @ query.mT, alpha=scale)  # [page, head, key, query]
+            mixed = logits.softmax(2).mT @ value
+        else:
+            mixed = nn.functional.scaled_dot_product_attention(query, key, value, bias)
         return mixed.transpose(1, 2).flatten(2)
 
 

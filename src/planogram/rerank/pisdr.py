@@ -136,7 +136,8 @@ class Pisdr(nn.Module):
 
 
 def fit_network(task: Task, settings: PisdrSettings) -> tuple[Network, bytes]:
-    trainer = Trainer(task, settings, max(settings.reach, 1))  # the critic needs whole sessions
+    reach = max(settings.reach, 1)  # the critic needs whole sessions
+    trainer = Trainer(task, settings, reach, with_clicks=True)
     encoder, per_epoch = trainer.encoder(), trainer.feeder.steps_per_epoch
     if settings.pretrain and not task.run.warm_weights:
         clicks = ClickModel(encoder, settings.width)
