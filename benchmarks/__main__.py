@@ -8,6 +8,7 @@ import sys
 
 TIMINGS = {
     "logs": "import and inspect",
+    "features": "from a file to training arrays",
     "pipeline": "reading, features, training and predicting",
     "ranking_metrics": "ranking metrics",
     "prm_speed": "network training",

@@ -35,17 +35,19 @@ def build(log: pd.DataFrame, schema) -> tuple[pd.DataFrame, pd.DataFrame]:
         values = log[column.name].explode().dropna() if column.kind == "list" else log[column.name]
         rows |= affinities(log, pages, column.name, values.factorize()[0], values.index)
     first_rows = log.drop_duplicates("page").set_index("page")
-    given = {name: first_rows[name] for name in context.names("numbers")}
+    given = {"id": first_rows.page_id, **first_rows[context.names("numbers")]}
     given |= {name: first_rows[name].factorize()[0] for name in context.names("tokens")}
     return pd.DataFrame(rows).astype("float32"), page_features(pages).assign(**given)
 
 
-def largest_gap(theirs: tuple[pd.DataFrame, pd.DataFrame], shards, keys: np.ndarray) -> float:
-    """Between `build`'s features and ours, whose pages have `keys` into its table of pages."""
+def largest_gap(theirs: tuple[pd.DataFrame, pd.DataFrame], log, data) -> float:
+    """Between `build`'s features and ours, where the limit on history plays no part."""
     rows, pages = theirs
+    ids = [shard["page_id"].filter(shard["_first"]).to_numpy() for shard in log.shards()]
+    keys = pd.Index(pages["id"]).get_indexer(np.concatenate(ids))
     sizes = pages["items on the page"].to_numpy()
     gaps, start = [], 0
-    for encoded in (shard.encoded for shard in shards):
+    for encoded in (shard.encoded for shard in data.shards):
         page = keys[start : (start := start + len(encoded.sizes))]
         in_window = pages["user's earlier pages"].to_numpy()[page] <= HISTORY_PAGES
         row = ranges((sizes.cumsum() - sizes)[page], sizes[page])

@@ -1,4 +1,4 @@
-"""Each stage of re-ranking at one size and at ten times that size, beside pandas and LightGBM.
+"""Each stage of re-ranking at one size and at ten times that size, beside LightGBM.
 
 python -m benchmarks.pipeline [ROWS]
 """
@@ -50,9 +50,8 @@ def stages(folder: Path, rows: int) -> dict[str, float]:
     model.save(folder / "model")
     predict = measure("predict", folder / "model", path, "-o", folder / "out.parquet")
     seconds["Predict, command line"] = predict.seconds
-    frame = timed("Peer: pandas reads", pd.read_parquet, path)
-    features = timed("Peer: pandas group-bys", handmade.build_features, frame)
-    timed("Peer: 200 LambdaMART trees", lambdamart, frame, features)
+    frame = pd.read_parquet(path)
+    timed("Peer: 200 LambdaMART trees", lambdamart, frame, handmade.build_features(frame))
     return seconds
 
 
@@ -61,20 +60,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         runs = [stages(Path(folder), rows) for rows in (small, 10 * small)]
     rows = [(name, *(f"{run[name]:.2f}" for run in runs)) for name in runs[0]]
-    for name, top, bottom in (
-        (
-            "File to arrays: pandas over ours",
-            ["Peer: pandas reads", "Peer: pandas group-bys"],
-            ["Read and check", "Features"],
-        ),
-        (
-            "File to `auto` model, over 200 trees",
-            ["Read and check", "Features", "Train `auto`"],
-            ["Peer: 200 LambdaMART trees"],
-        ),
-    ):
-        ratios = (sum(map(run.get, top)) / sum(map(run.get, bottom)) for run in runs)
-        rows.append((f"**{name}**", *(f"{ratio:.1f}×" for ratio in ratios)))  # noqa: RUF001
+    ours = ["Read and check", "Features", "Train `auto`"]
+    ratios = (sum(map(run.get, ours)) / run["Peer: 200 LambdaMART trees"] for run in runs)
+    rows.append(("**File to `auto` model, over 200 trees**", *(f"{r:.1f}x" for r in ratios)))
     print_table(["Seconds", f"{small:,} rows", f"{10 * small:,} rows"], rows)
 
 

@@ -30,6 +30,7 @@ from planogram.training.devices import has_bfloat16
 from planogram.training.run import Run
 
 BATCH_ROWS = 4096  # the default from 600,000 rows up
+ROUNDS = 3  # the two sides take turns, since a machine's speed drifts
 SIZES = [{}, {"width": 128, "layers": 2, "heads": 4}]
 PAPER_SIZE = {"width": 512, "layers": 2, "heads": 8}
 
@@ -82,8 +83,8 @@ def allrank_rows_a_second(task, trainer):
         return peers.run(python, script, file.name, *shape, pages_per_batch, usable_cores())
 
 
-def prm_row(pages, task, size):
-    settings = NeuralSettings(**size, batch_rows=BATCH_ROWS)
+def prm_speeds(task, settings):
+    """Rows a second: allRank's, the transformer stage's, and both stages' as shipped."""
     trainer = Trainer(task, settings)
     clicks = ClickModel(trainer.encoder(), settings.width)
     pretraining, prm = rows_a_second(trainer, clicks, clicks.loss), Prm(clicks, settings)
@@ -94,9 +95,14 @@ def prm_row(pages, task, size):
     ours, skipping = rows_a_second(trainer, prm, loss), Trainer(rewarded_pages(task), settings)
     kept = skipping.task.data.training_rows / task.data.training_rows
     as_shipped = 1 / (1 / pretraining + kept / rows_a_second(skipping, prm, loss))
-    theirs = allrank_rows_a_second(task, trainer)
-    ratios = (f"{speed / theirs:.1f}x" for speed in (ours, as_shipped))
-    return pages, f"{settings.width}, {settings.layers}", f"{theirs:,.0f}", f"{ours:,.0f}", *ratios
+    return allrank_rows_a_second(task, trainer), ours, as_shipped
+
+
+def prm_row(pages, task, size):
+    settings = NeuralSettings(**size, batch_rows=BATCH_ROWS)
+    theirs, *ours = np.median([prm_speeds(task, settings) for _ in range(ROUNDS)], axis=0)
+    speeds, ratios = (f"{theirs:,.0f}", f"{ours[0]:,.0f}"), (f"{x / theirs:.1f}x" for x in ours)
+    return pages, f"{settings.width}, {settings.layers}", *speeds, *ratios
 
 
 def matmul_flops(dtype, size=2048):

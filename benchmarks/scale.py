@@ -9,10 +9,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.markdown import print_table
 from benchmarks.processes import measure
 
 ROWS_PER_SESSION = 38  # in the shop that has layouts too
+LONG_SESSION = 1_000  # pages
 
 
 def commands(log: Path, folder: Path) -> dict[str, list]:
@@ -24,6 +27,20 @@ def commands(log: Path, folder: Path) -> dict[str, list]:
         "auto": ["train", "rerank", log, "-o", folder / "auto"],
         "layout": ["train", "layout", log, "-o", folder / "layout"],
     }
+
+
+def join_pages(log: Path, count: int) -> None:
+    """Make the log's first pages one user's session."""
+    frame = pd.read_parquet(log)
+    frame.loc[frame.page_id.factorize()[0] < count, ["session_id", "user_id"]] = "long"
+    frame.to_parquet(log)
+
+
+def costs(label: str, log: Path, rows: int, steps: list[str]):
+    for step in steps:
+        cost = measure(*commands(log, log.parent)[step])
+        figures = (cost.seconds, cost.seconds / rows * 1e6, cost.cpu_seconds / rows * 1e6)
+        yield label, step, *(f"{x:.1f}" for x in figures), f"{cost.anonymous_gib:.2f}"
 
 
 def main() -> None:
@@ -39,18 +56,12 @@ def main() -> None:
                 log = Path(name, "log.parquet")
                 sessions = wanted // ROWS_PER_SESSION
                 rows = measure("simulate", "-o", log, "--sessions", sessions).printed["rows"]
-                for step in given.steps:
-                    cost = measure(*commands(log, Path(name))[step])
-                    per_row = cost.cpu_seconds / rows * 1e6
-                    figures = (cost.seconds, cost.cpu_seconds, per_row)
-                    yield (
-                        f"{rows:,}",
-                        step,
-                        *(f"{x:.1f}" for x in figures),
-                        f"{cost.anonymous_gib:.2f}",
-                    )
+                yield from costs(f"{rows:,}", log, rows, given.steps)
+                if wanted == min(given.rows):
+                    join_pages(log, LONG_SESSION)
+                    yield from costs(f"{rows:,}, one long session", log, rows, given.steps)
 
-    header = ["Rows", "Step", "Seconds", "CPU seconds", "CPU µs a row", "Anonymous GiB"]
+    header = ["Rows", "Step", "Seconds", "µs a row", "CPU µs a row", "Anonymous GiB"]
     print_table(header, results())
 
 

@@ -1,15 +1,18 @@
 """Working arrays that move to disk when a job is too large to hold them."""
 
 import math
+import shutil
 import tempfile
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from planogram.arrays import Array
+from planogram.errors import InputError
 
 MEMORY_BUDGET = 320 << 20  # bytes
 _FILE_BYTES = 1 << 30  # arrays share sparse files, since each mapping holds a descriptor
+_SPARE_BYTES = 256 << 20  # for arrays that are handed out and not yet written
 _ALIGNMENT = 64
 
 
@@ -33,6 +36,12 @@ class Scratch:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self.admits(size):
             return np.empty(shape, dtype)
+        # Writing to a mapped file on a full disk would kill the process without a word.
+        if shutil.disk_usage(folder := tempfile.gettempdir()).free < size + _SPARE_BYTES:
+            raise InputError(
+                f"{folder} is too full for this log's scratch files, which take about 1 KB a row. "
+                "Set TMPDIR to a larger disk."
+            )
         if size > len(self._free):
             with tempfile.TemporaryFile() as file:
                 self._free = np.asarray(np.memmap(file, mode="w+", shape=max(size, _FILE_BYTES)))

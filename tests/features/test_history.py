@@ -11,7 +11,7 @@ from planogram.features import encoding
 from planogram.features.cells import hash_id
 from planogram.features.columns import Columns
 from planogram.features.counters import HALF_LIVES, Counters, Counts, horizon_of, tick_of
-from planogram.features.memory import Memory
+from planogram.features.memory import Memory, last_pages
 from planogram.features.pages import HISTORY_PAGES, KEPT_PAGES, Pages
 from planogram.features.schema import Schema, with_item_id
 from planogram.scratch import Scratch
@@ -164,3 +164,15 @@ def test_remembered_pages_come_before_new_ones_and_only_once(parts):
     merged, own = memory.recall(pages.between(35, 50))
     assert merged.pages["key"].tolist() == pages.pages["key"][:50].tolist()
     assert own.tolist() == list(range(35, 50))
+
+
+def test_a_full_memory_keeps_the_last_pages_of_whoever_was_seen_last(parts, monkeypatch):
+    pages = parts[0]
+    users = [pages.between(0, 70), pages.between(70, 140)]
+    tails = [user.between(70 - KEPT_PAGES, 70) for user in users]
+    both = Pages.concat(sorted(tails, key=lambda tail: tail.pages["owner"][0]))
+    assert last_pages(users, None).rows.tobytes() == both.rows.tobytes()
+    latest = max(tails, key=lambda tail: tail.pages["time"][-1])
+    room = latest.rows.nbytes + latest.pages.nbytes
+    monkeypatch.setattr("planogram.features.memory.MAX_PAGE_BYTES", room)
+    assert last_pages(users, None).rows.tobytes() == latest.rows.tobytes()

@@ -7,6 +7,7 @@ import tempfile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from planogram import InputError, read_log
@@ -77,6 +78,41 @@ def test_shards_partition_the_log_by_owner(items, contents, large, monkeypatch, 
     shards = [shard for pair in zip(*ranks, strict=True) for shard in pair]
     assert sum(len(shard["_owner"].unique()) for shard in shards) == 25
     pd.testing.assert_frame_equal(pa.concat_tables(shards).to_pandas(), expected)
+
+
+@pytest.fixture
+def scanned(items, monkeypatch, tmp_path):
+    """A Parquet file that is read as one of many rows is: in place, its row group in two halves."""
+    monkeypatch.setattr("planogram.logs.parts._STAGED_ROWS", 0)
+    monkeypatch.setattr("planogram.logs.database.usable_cores", lambda: 2)
+    items.to_parquet(tmp_path / "log.parquet")
+    return tmp_path / "log.parquet"
+
+
+def test_a_log_keeps_its_order_and_outlives_its_file(items, contents, scanned):
+    log = read_log(scanned)
+    scanned.write_bytes(b"")
+    pd.testing.assert_frame_equal(contents(log), contents(items))
+    assert log.to_arrow()["price"].to_pylist() == list(items.price)
+
+
+@pytest.mark.parametrize("column", ["page_id", "price"])
+def test_damage_inside_a_file_is_blamed_on_it(scanned, column):
+    chunk = (
+        pq.read_metadata(scanned).row_group(0).column(pq.read_schema(scanned).names.index(column))
+    )
+    with scanned.open("r+b") as file:
+        file.seek(chunk.data_page_offset)
+        file.write(b"\xff" * 40)
+    with pytest.raises(InputError, match=r"Cannot read .*log\.parquet"):
+        next(read_log(scanned).shards())
+
+
+def test_a_part_reads_the_same_before_and_after_the_whole_is_sorted(items):
+    log = read_log(items)
+    before = pa.concat_tables(log.split()[1].shards(20))
+    assert len(next(log.shards())) == len(items)
+    assert pa.concat_tables(log.split()[1].shards(20)).equals(before)
 
 
 def test_a_split_is_by_time_when_there_is_enough(items):

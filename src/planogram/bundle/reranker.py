@@ -1,6 +1,6 @@
 """A trained re-ranker: scores a log, or one request."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Self
 
@@ -18,6 +18,7 @@ from planogram.clock import epoch_seconds
 from planogram.errors import InputError
 from planogram.features.batches import plan_batches
 from planogram.features.cells import MISSING
+from planogram.features.columns import Block, Columns
 from planogram.features.counters import Counters, Counts
 from planogram.features.encoding import Encoded, encode, encode_shard, rank_in_page
 from planogram.features.memory import MAX_CELLS, MAX_ITEMS, Memory, last_pages
@@ -97,24 +98,23 @@ class Reranker(Model):
                 "Name it with --column item_id=NAME."
             )
         rows = min(self.columns.shard_rows, -(-log.n_rows // part[1]))
-        if log.n_rows <= rows and part == (0, 1):
-            loaded = list(self._load(log.shards(rows)))
-            everything, mine = iter(loaded), iter(loaded)
-        else:
-            everything, mine = self._load(log.shards(rows)), self._load(log.shards(rows, part=part))
         live = Counters.empty(len(self.columns.outcomes))
         if log.has("timestamp") and self._has_outcomes(log):
-            scratch = Scratch()
-            counts = [self._new_counts(pages).kept_in(scratch) for _, pages in everything]
-            live = Counters.build(counts, scratch)
-        for shard, pages in mine:
-            yield shard, self._predict(shard, pages, live)
+            featureless = Columns(Block(), Block(), self.columns.outcomes)
+
+            def count(shard: pa.Table) -> Counts:
+                return self._new_counts(Pages.from_shard(shard, featureless))
+
+            scratch, counts = Scratch(), in_parallel(count, log.shards(rows), most=2)
+            live = Counters.build([counted.kept_in(scratch) for counted in counts], scratch)
+        # Two at a time, so that one keeps the cores busy while the other is read or written.
+        yield from in_parallel(partial(self._predict, live), log.shards(rows, part), most=2)
 
     def caught_up(self, log: LogSource) -> Self:
         read, memory, prints = self.read(log), self.memory, []
         since = self.details.remembered_since
-        for _, with_page_rows in self._load(read.shards(self.columns.shard_rows)):
-            pages = with_page_rows.candidates()
+        for shard in read.shards(self.columns.shard_rows):
+            pages = Pages.from_shard(shard, self.columns).candidates()
             counts = self._new_counts(pages, untimed=not read.has("timestamp"))
             counters = memory.counters
             if self._has_outcomes(read):
@@ -134,15 +134,13 @@ class Reranker(Model):
         """Without them, counting what was shown would make every item look ignored."""
         return log.contents.source.from_server or self.columns.outcomes[0] in log.outcomes
 
-    def _load(self, shards: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, Pages]]:
-        return ((shard, Pages.from_shard(shard, self.columns)) for shard in shards)
-
     def _new_counts(self, pages: Pages, untimed: bool = False) -> Counts:
         is_new = ~self.knows(pages.fingerprints())
         new = pages if is_new.all() else pages.take(np.flatnonzero(is_new))
         return Counts.of_pages(new, np.zeros(len(new), "i8") if untimed else None)
 
-    def _predict(self, shard: pa.Table, with_page_rows: Pages, live: Counters) -> pa.Table:
+    def _predict(self, live: Counters, shard: pa.Table) -> tuple[pa.Table, pa.Table]:
+        with_page_rows = Pages.from_shard(shard, self.columns)
         candidates = with_page_rows.candidates()
         pages, own = self.memory.recall(candidates)
         counters = partial(self.memory.read, live=live, spans_time=self.schema.facts.spans_time)
@@ -158,7 +156,7 @@ class Reranker(Model):
             scores,
             rank_in_page(scores, candidates.pages["size"]) + 1,
         )
-        return pa.table(
+        return shard, pa.table(
             {
                 "_row": shard["_row"],
                 "predicted_score": pa.array(score, mask=~is_item),

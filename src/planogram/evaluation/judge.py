@@ -13,6 +13,7 @@ from planogram.errors import InputError
 from planogram.evaluation.ranking import ScoredShard, judge_rankings
 from planogram.evaluation.ranking_table import ORDER_COLUMNS, scored_shards
 from planogram.evaluation.result import Evaluation
+from planogram.features.columns import NO_COLUMNS
 from planogram.features.pages import Pages
 from planogram.logs.log import Log
 from planogram.logs.names import find
@@ -52,7 +53,7 @@ def evaluate(
         if isinstance(model, LayoutPolicy):
             return _judge_layouts(read, model, weights, by)
         shards: Iterable[ScoredShard] = (
-            ScoredShard(shard, predicted, model.trained_on(Pages.from_shard(shard, model.columns)))
+            ScoredShard(shard, predicted, model.trained_on(Pages.from_shard(shard, NO_COLUMNS)))
             for shard, predicted in model.predict_shards(read)
         )
     else:

@@ -155,6 +155,9 @@ class Columns(msgspec.Struct, frozen=True, dict=True):
         )
 
 
+NO_COLUMNS = Columns(Block(), Block(), ())  # enough to tell pages apart
+
+
 def hashed(values: pa.Array, hash_one: Any, dtype: str) -> Array:
     """Hash a text column, each distinct value once."""
     coded = pc.dictionary_encode(values)

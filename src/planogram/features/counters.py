@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
 from planogram.arrays import Array, changes, stable_order
-from planogram.codes import factorized
+from planogram.codes import factorized, mapped
 from planogram.features.cells import MISSING
 from planogram.features.pages import Pages
 from planogram.scratch import Scratch
@@ -161,14 +161,12 @@ class Counters:
         if not len(self.items):
             shape = (len(items), *self.sums.shape[1:])
             return Reading(np.zeros(shape), np.full(len(items), LAST_TICK))
-        distinct, place = factorized(items)
-        index = np.minimum(self.items.searchsorted(distinct), len(self.items) - 1)
-        is_counted, index = (self.items[index] == distinct).take(place), index.take(place)
+        index = np.minimum(mapped(self.items.searchsorted, items), len(self.items) - 1)
         wanted = index << 32 | horizons
         order, cell = stable_order(wanted), np.empty_like(wanted)
         cell[order] = self.keys.searchsorted(wanted.take(order)) - 1  # far faster in order
         key = self.keys.take(cell)
-        known = is_counted & (key >> 32 == index) & (cell >= 0)
+        known = (self.items.take(index) == items) & (key >> 32 == index) & (cell >= 0)
         decay = _decay((horizons - (key & LAST_TICK)) * known) * known
         sums = np.multiply(self.sums.take(cell, axis=0).T, decay, order="C")
         return Reading(sums.T, np.where(known, self.since.take(index), LAST_TICK))

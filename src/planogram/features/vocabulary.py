@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from planogram.arrays import Array
-from planogram.codes import factorized
+from planogram.codes import mapped
 from planogram.features.cells import MISSING
 
 MAX_VALUES = 50_000  # in one column; the rarest beyond it count as unseen
@@ -51,9 +51,10 @@ class Vocabulary:
 
     def encode(self, tokens: Array, token_columns: Array) -> Array:
         """[row, place] hashes as int32 codes."""
-        keys, index = factorized(token_columns.astype("u8") << _HASH_BITS | tokens)
-        codes = np.where(keys.astype("u4") == MISSING, PADDING, self._look_up(keys))
-        return codes.astype(np.int32).take(index)
+        return mapped(self._codes, token_columns.astype("u8") << _HASH_BITS | tokens)
+
+    def _codes(self, keys: Array) -> Array:
+        return np.where(keys.astype("u4") == MISSING, PADDING, self._look_up(keys)).astype(np.int32)
 
     def _look_up(self, keys: Array) -> Array:
         found = self.keys.searchsorted(keys, "right")

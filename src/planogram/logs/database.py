@@ -18,6 +18,14 @@ from planogram.threads import usable_cores
 _BASE_MEMORY_MB = 1024
 _MEMORY_MB_PER_THREAD = 160  # each thread sorts and hashes in buffers of its own
 _MAX_THREADS = 8
+_INPUT_FAULTS = (
+    duckdb.InvalidInputException,
+    duckdb.ConversionException,
+    duckdb.IOException,
+    duckdb.NotImplementedException,
+    pa.ArrowException,
+    OSError,
+)
 
 
 class Database:
@@ -131,13 +139,9 @@ def blaming(
     """Report a failure to parse `source` as bad input."""
     try:
         yield
-    except (
-        duckdb.InvalidInputException,
-        duckdb.ConversionException,
-        duckdb.IOException,
-        duckdb.NotImplementedException,
-        pa.ArrowException,
-        OSError,
-    ) as error:
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        # A damaged Parquet page raises the base class itself.
+        if not isinstance(error, _INPUT_FAULTS) and type(error) is not duckdb.Error:
+            raise
         cause = str(error).splitlines()[0].split("Error: ", 1)[-1].rstrip(". ")
         raise InputError(f"Cannot read {source}: {cause}. {remedy}") from error

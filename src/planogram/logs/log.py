@@ -161,10 +161,9 @@ class Log:
                 FROM {self.pages} GROUP BY _owner"""
             found = self.database.rows(f"SELECT min(first) FROM ({owners}) GROUP BY shard")
             starts = sorted(first for (first,) in found)
-        sorted_rows = self._sorted_rows()
         for low, high in list(pairwise([*starts, self.contents.n_rows]))[rank::world]:
             pages = f"(FROM {self.pages} WHERE _page >= {low} AND _page < {high})"
-            yield read_shard(self.contents, pages, sorted_rows)
+            yield read_shard(self.contents, pages, self._sorted_rows)
 
     def to_arrow(self) -> pa.Table:
         """The input's rows and columns, in order, with text read as numbers, times and lists."""
@@ -220,6 +219,7 @@ class Log:
             f"SELECT session_id FROM {self._sessions} ORDER BY {order} LIMIT {count}"
         )
 
+    @cached_property
     def _sorted_rows(self) -> SortedRows:
         """Most of a log sorts all of it, for the other parts too. A small part sorts itself."""
         contents = self.contents

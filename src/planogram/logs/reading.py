@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from planogram.errors import InputError
 from planogram.logs.columns import refuse_unknown_names
 from planogram.logs.contents import Contents, Recipe
+from planogram.logs.database import blaming
 from planogram.logs.event_table import join_events
 from planogram.logs.findings import LOGGER_FAULTS
 from planogram.logs.log import Log
@@ -103,9 +104,10 @@ def open_log(
         main = join_events(main, beside(events, "events"), options_for(main))
     recipe = Recipe(main, sides, options_for(main))
     refuse_unknown_names(given, [main, *sides.values()], recipe.options.columns)
-    if any(table is not None for table in named_sides.values()):
-        Recipe(main, own_sides, recipe.options).require_keys()
-    return earlier.read_as(recipe) if earlier else Log(recipe, Contents(recipe))
+    with blaming(main.label):  # damage inside a Parquet file shows only when it is scanned
+        if any(table is not None for table in named_sides.values()):
+            Recipe(main, own_sides, recipe.options).require_keys()
+        return earlier.read_as(recipe) if earlier else Log(recipe, Contents(recipe))
 
 
 def _parse(arguments: ReadArguments) -> tuple[ReadOptions, FileFormat]:

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -85,9 +86,11 @@ def build_dataset(
         if not all(team.gather(len(shards))):
             raise InputError(f"The log has too few users to share among {team.size} processes.")
         counts = [part.kept_in(scratch) for part in team.exchange(counts)]
-    counters = Counters.build(counts, scratch, "f4")  # as exact as a saved model's
+    with ThreadPoolExecutor(1) as meanwhile:
+        building = meanwhile.submit(Counters.build, counts, scratch, "f4")  # as a model saves them
+        schema = _fit_schema(log, columns, _sample(shards, team), reward, validating)
+    counters = building.result()
     del counts
-    schema = _fit_schema(log, columns, _sample(shards, team), reward, validating)
     if earlier:
         vocabularies = ("item_vocabulary", "context_vocabulary")
         schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})

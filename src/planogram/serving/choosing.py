@@ -9,7 +9,7 @@ import xxhash
 
 from planogram.bundle.layout_policy import LayoutPolicy
 from planogram.bundle.reranker import Reranker
-from planogram.features.columns import Block, Columns
+from planogram.features.columns import NO_COLUMNS, Block
 from planogram.features.counters import Counters
 from planogram.features.pages import Pages
 from planogram.features.vocabulary import Vocabulary
@@ -20,8 +20,6 @@ from planogram.serving.lineup import Variant
 from planogram.serving.live_counters import SHOWING, LiveCounters, tally
 from planogram.serving.state import StoredPage
 from planogram.serving.store import Store, Tally
-
-_NO_COLUMNS = Columns(Block(), Block(), ())
 
 
 @dataclass
@@ -92,7 +90,7 @@ class Chooser:
             for task, page in choice.pages.items()
         }
         page = choice.pages.get("rerank") or Pages.from_request(
-            _NO_COLUMNS,
+            NO_COLUMNS,
             owner=choice.owner,
             session_id=event.session_id,
             page_id=event.page_id,
