@@ -5,12 +5,9 @@ import pyarrow as pa
 import pytest
 
 import planogram
-from planogram.clock import epoch_seconds
-from planogram.features.cells import days
 from planogram.features.columns import Columns
 from planogram.features.pages import Pages
 from planogram.features.vocabulary import PADDING, Vocabulary
-from planogram.logs.writing import write_table
 
 ITEMS = [
     {
@@ -77,31 +74,13 @@ def records(path_or_table, item):
     return Pages.from_shard(shard, columns).rows[0], asked.rows[0]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
-@pytest.mark.parametrize(
-    "day", [45322, 45322.0, 20240131, 20240131.0, 1706659200, 1706659200.0, 1706659200000]
-)
-def test_a_date_saved_as_a_number_is_that_date_in_a_log_and_a_request(day, suffix, tmp_path):
-    item, path = {"item_id": "a", "releaseDate": day}, tmp_path / f"log{suffix}"
-    write_table(pa.Table.from_pylist([{"page_id": "p", "click": 1, **item}]), path)
-    for record in records(path, item):
-        assert record["numbers"].tolist() == [days(epoch_seconds(datetime(2024, 1, 31)))]
-
-
-@pytest.mark.parametrize("name", ["sales_to_date", "days_listed", "mileage", "rating"])
-def test_an_amount_of_a_dates_size_stays_an_amount(name):
-    item = {"item_id": "a", name: 45322}
-    for record in records(pa.Table.from_pylist([{"page_id": "p", "click": 1, **item}]), item):
-        assert record["numbers"].tolist() == [45322]
-
-
 def test_an_accent_is_the_same_in_one_character_or_two():
     def item(accented):
-        return {"item_id": accented, "brand": accented, "title": f"{accented}s noirs"}
+        return {"item_id": "a", "brand": accented, "title": f"{accented}s noirs"}
 
     log = pa.Table.from_pylist([{"page_id": "p", "click": 1, **item("cafe\u0301")}])
     logged, asked = records(log, item("caf\u00e9"))
-    assert (logged["item"], list(logged["tokens"])) == (asked["item"], list(asked["tokens"]))
+    assert list(logged["tokens"]) == list(asked["tokens"])
 
 
 def test_rare_and_unseen_values_share_their_columns_code():

@@ -14,7 +14,6 @@ from unicodedata import normalize
 import xxhash
 
 from planogram.clock import epoch_seconds
-from planogram.logs.times import seconds_in_number
 
 MISSING = 0  # the hash of no value
 KEY_SEPARATOR = "\0"
@@ -26,7 +25,7 @@ _DAY_ZERO = 20_000  # days are counted from late 2024, where float32 still resol
 
 
 def hash_id(text: str) -> int:
-    return _hash(_composed(text).encode()) or 1
+    return _hash(text.encode()) or 1
 
 
 def page_key(session_id: str, page_id: str) -> int:
@@ -65,13 +64,11 @@ def as_number(value: Any) -> float:
 
 
 def as_days(value: Any) -> float:
-    text = as_text(value)
     try:
-        if math.isfinite(as_number(text)):
-            return float(days(seconds_in_number(text)))
-        return float(days(epoch_seconds(datetime.fromisoformat(text))))
+        moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
     except ValueError:
         return math.nan
+    return float(days(epoch_seconds(moment)))
 
 
 def as_token(value: Any) -> int:

@@ -5,7 +5,7 @@ Text is judged by the same rules in every file format, so that the format never 
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property
 
 from planogram.errors import InputError
 from planogram.logs import numbers, times
@@ -81,7 +81,7 @@ class Cells:
             case "number":
                 return self.number(header)
             case "date":
-                return self.time(header, may_be_clock=False)
+                return self._date(header)
             case "category" | "text":
                 return self.label(header)
             case "list":
@@ -138,7 +138,7 @@ class Cells:
             return False
         return all(map(_WHOLE_FLOAT.fullmatch, self._sample(header)))
 
-    def time(self, header: str, may_be_clock: bool = True) -> str:
+    def time(self, header: str) -> str:
         field, sql_type = self.source.fields[header], self._type(header)
         if sql_type.startswith(("TIMESTAMP", "DATE")):
             zoned = "TZ" in sql_type or "ZONE" in sql_type  # a plain cast would go through ICU
@@ -150,8 +150,8 @@ class Cells:
                 f"such as {some[0]}. Export that column as text, or with all its digits."
             )
         if self._all(header, times.are_compact):
-            return times.compact_sql(rf"regexp_replace({field}::VARCHAR, '\.0$', '')")
-        if self._holds_serials(header, may_be_clock):
+            return times.compact_sql(f"{field}::VARCHAR")
+        if self._holds_serials(header):
             return times.serial_sql(self.number(header))
         if _INTEGERS.fullmatch(sql_type):
             return times.epoch_sql(f"try_cast({field} AS BIGINT)")
@@ -239,20 +239,26 @@ class Cells:
             )
         return order
 
-    def _holds_serials(self, header: str, may_be_clock: bool) -> bool:
+    def _holds_serials(self, header: str) -> bool:
         """Whole numbers of that size may as well be seconds on a clock that started at 0."""
-        if not self._all(header, partial(times.are_serials, recent=may_be_clock)):
-            return False
-        return not may_be_clock or any(re.search(r"[.,]\d*[1-9]", v) for v in self._sample(header))
+        return self._all(header, times.are_serials) and any(
+            re.search(r"[.,]\d*[1-9]", value) for value in self._sample(header)
+        )
+
+    def _date(self, header: str) -> str:
+        """A feature's. Unlike a page's time, it is never a count of seconds from some start."""
+        if self._all(header, times.are_numbers):
+            return times.date_of_number_sql(self.number(header))
+        return self.time(header)
 
     def _holds_dates_as_numbers(self, header: str) -> bool:
         """Only the name can tell. Without it, a text file's run of day numbers is ambiguous."""
         if is_id_name(header):
             return False
         if is_date_name(header):
-            return self._all(header, times.are_serials) or self._all(header, times.are_epochs)
+            return self._all(header, times.are_dates_as_numbers)
         may_be_from_sheet = self.source.is_text and self.is_text(header)
-        is_recent = may_be_from_sheet and self._all(header, partial(times.are_serials, recent=True))
+        is_recent = may_be_from_sheet and self._all(header, times.are_serials)
         if is_recent and len(self._sample(header)) >= _SERIALS_TO_DOUBT:
             raise InputError(
                 f"{self.source.label}: in column {header!r}, {self._some(header)[0]!r} and the "

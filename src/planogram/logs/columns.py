@@ -143,8 +143,8 @@ def plan_features(
             field = cells.source.fields[header]
             yield Column(name, header, "ignored", None, field, field)
         else:
-            kind = options.kinds.get(name) or cells.kind(header)
-            yield _column(cells, name, header, "feature", kind)
+            given = options.kinds.get(name) or options.kinds.get(known.get(header, ""))
+            yield _column(cells, name, header, "feature", given or cells.kind(header))
 
 
 def _roles(cells: Cells, headers: dict[str, str]) -> Iterator[Column]:

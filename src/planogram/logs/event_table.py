@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from planogram.errors import InputError
 from planogram.logs import attribution
 from planogram.logs.cells import Cells
@@ -21,7 +23,9 @@ def join_events(log: Source, events: Source, options: ReadOptions) -> Source:
     """`log` with columns for each outcome in `events`. Those that match no row are counted."""
     database = log.database
     log_plan, cells = plan_log(Cells(log), options), Cells(events)
-    plan = plan_log(cells, options)
+    # Its other columns are no features, so their kinds need no settling.
+    unread = msgspec.structs.replace(options, kinds=dict.fromkeys(events.fields, "category"))
+    plan = plan_log(cells, unread)
     keys = [log_plan.roles[key] for key in _KEYS if key in log_plan.roles]
     rows, _ = convert(Cells(log), keys)
     if "page_id" not in log_plan.roles:

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import product
 from typing import Literal
 
-from planogram.clock import epoch_seconds
 from planogram.logs.database import literals
 
 _CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
@@ -16,11 +15,15 @@ _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTH_NAMED = re.compile(
     rf"(?:[a-z]{{3}}, )?(?:\d\d?[- ]{_MONTH}|{_MONTH} \d\d?,?)[- ]\d\d(?:\d\d)?{_CLOCK}", re.I
 )
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?(\.0)?")
-_SERIAL = re.compile(r"[1-5]\d{4}([.,]\d+)?")  # days, from 1927 to 2064
-_RECENT_SERIAL = "36000"  # 1998
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?")
+_SERIAL = re.compile(r"(3[6-9]|[45]\d)\d{3}([.,]\d+)?")  # days, from 1998 to 2064
+_PLAIN_NUMBER = re.compile(r"-?\d+([.,]\d+)?(e\+\d+)?")
 _SERIAL_OF_1970 = 25_569
-_EPOCH = re.compile(r"-?\d{8,19}([.,]\d+)?|-?\d(\.\d+)?e\+(0[89]|1[0-8])")
+# Where a date that is a number lies, in each of its forms.
+_SERIALS = (10_000, 60_000)  # 1927 to 2064
+_COMPACT_DAYS = (19e6, 1e8)
+_COMPACT_TIMES = (19e12, 21e12)
+_EPOCH_LIMITS = (1e10, 1e13, 1e16)  # of seconds, milliseconds and microseconds
 _UNZONED_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?(Z|\+00(:00)?| UTC)?"
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S%z")
@@ -55,25 +58,44 @@ def are_compact(values: Iterable[str]) -> bool:
     return all(map(_COMPACT.fullmatch, values))
 
 
-def are_serials(values: Iterable[str], recent: bool = False) -> bool:
-    """Whether these are all days since 1900, as a spreadsheet keeps them."""
-    return all(_SERIAL.fullmatch(v) and (v >= _RECENT_SERIAL or not recent) for v in values)
+def are_serials(values: Iterable[str]) -> bool:
+    """Whether these are all recent days since 1900, as a spreadsheet keeps them."""
+    return all(map(_SERIAL.fullmatch, values))
 
 
-def are_epochs(values: Iterable[str]) -> bool:
-    """Whether these are all large enough for epochs. Compact dates are."""
-    return all(map(_EPOCH.fullmatch, values))
+def are_numbers(values: Iterable[str]) -> bool:
+    return all(map(_PLAIN_NUMBER.fullmatch, values))
 
 
-def seconds_in_number(text: str) -> float:
-    """What the three queries below make of one number, in epoch seconds."""
-    if _COMPACT.fullmatch(text):
-        digits = text.removesuffix(".0").ljust(14, "0")
-        return epoch_seconds(datetime.strptime(digits, "%Y%m%d%H%M%S"))
-    number = float(text)
-    if _SERIAL.fullmatch(text):
-        return round((number - _SERIAL_OF_1970) * 86_400)
-    return float(number / 1000 ** sum(abs(number) >= size for size in (1e11, 1e14, 1e17)))
+def are_dates_as_numbers(values: Iterable[str]) -> bool:
+    """Whether these are numbers that are all day counts, all compact dates or all epochs."""
+    texts = [value.removesuffix(".0") for value in values]
+    if not are_numbers(texts):
+        return False
+    numbers = [float(text.replace(",", ".")) for text in texts]
+    are_days = all(_SERIALS[0] <= number < _SERIALS[1] for number in numbers)
+    return are_days or are_compact(texts) or all(abs(number) >= 1e8 for number in numbers)
+
+
+def date_of_number(number: float) -> datetime | None:
+    """What `date_of_number_sql` makes of one number."""
+    if any(low <= number < high for low, high in (_COMPACT_DAYS, _COMPACT_TIMES)):
+        return datetime.strptime(f"{number:.0f}".ljust(14, "0"), "%Y%m%d%H%M%S")
+    seconds = number / 1000 ** sum(abs(number) >= limit for limit in _EPOCH_LIMITS)
+    if _SERIALS[0] <= number < _SERIALS[1]:
+        seconds = round((number - _SERIAL_OF_1970) * 86_400)
+    return datetime(1970, 1, 1) + timedelta(seconds=seconds) if number else None
+
+
+def date_of_number_sql(number: str) -> str:
+    """Each cell by its own size, so that a stand-in such as 0 or 99991231 spoils no other."""
+    days, compact_day, compact_time = (
+        f"{number} >= {low} AND {number} < {high}"
+        for low, high in (_SERIALS, _COMPACT_DAYS, _COMPACT_TIMES)
+    )
+    return f"""CASE WHEN {days} THEN {serial_sql(number)}
+        WHEN {compact_day} OR {compact_time} THEN {compact_sql(f"({number})::BIGINT::VARCHAR")}
+        WHEN {number} <> 0 THEN {epoch_sql(number)} END"""
 
 
 def compact_sql(text: str) -> str:
@@ -86,11 +108,12 @@ def serial_sql(days: str) -> str:
 
 
 def epoch_sql(number: str) -> str:
-    """Seconds, milli-, micro- or nanoseconds: since 1973 their sizes do not overlap."""
-    micros = f"""CASE WHEN abs({number}) < 1e11 THEN {number} * 1000000
-        WHEN abs({number}) < 1e14 THEN {number} * 1000
-        WHEN abs({number}) < 1e17 THEN {number} ELSE {number} // 1000 END"""
-    return f"make_timestamp(try_cast({micros} AS BIGINT))"
+    """Seconds, milli-, micro- or nanoseconds: their sizes overlap only in 1970."""
+    seconds, millis, micros = _EPOCH_LIMITS
+    scaled = f"""CASE WHEN abs({number}) < {seconds} THEN {number} * 1000000
+        WHEN abs({number}) < {millis} THEN {number} * 1000
+        WHEN abs({number}) < {micros} THEN {number} ELSE {number} // 1000 END"""
+    return f"make_timestamp(try_cast({scaled} AS BIGINT))"
 
 
 def time_sql(text: str, order: str | None = None) -> str:

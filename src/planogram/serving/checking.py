@@ -6,7 +6,7 @@ What is logged is what was scored, so `predict` cannot read a value differently.
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain
 from types import NoneType
@@ -21,6 +21,7 @@ from planogram.logs.events import OUTCOME_SUFFIXES, RESERVED
 from planogram.logs.names import folded
 from planogram.logs.numbers import MISSING_WORDS
 from planogram.logs.options import STANDARD_OUTCOMES, Kind
+from planogram.logs.times import are_numbers, date_of_number
 from planogram.serving.messages import MAX_FEATURES, MAX_ID_LETTERS, MAX_NAME_LETTERS
 
 Row = dict[str, Any]
@@ -28,7 +29,6 @@ _NUMBERS = {int, float, NoneType}
 _TEXTS = {str, NoneType}
 _SCALARS = _NUMBERS | _TEXTS | {bool}
 _LIST_SEPARATOR = re.compile(r"\s*[|,;]\s*")
-_LAST_EPOCH_SECOND = 1e11  # larger numbers are milliseconds, or finer
 
 
 class Checker:
@@ -164,12 +164,10 @@ def _text(value: Any) -> str | None:
 def _date(value: Any) -> str | None:
     if value == "":
         return None
-    if isinstance(value, str):
-        moment = datetime.fromisoformat(value)
-    else:
-        while abs(value) > _LAST_EPOCH_SECOND:
-            value /= 1000
-        moment = datetime(1970, 1, 1) + timedelta(seconds=value)
+    is_text = isinstance(value, str) and not are_numbers([value])
+    moment = datetime.fromisoformat(value) if is_text else date_of_number(float(value))
+    if moment is None:
+        return None
     moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
     return moment.isoformat()
 
