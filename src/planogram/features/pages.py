@@ -124,7 +124,8 @@ def _page_fields(pages: Array, shard: pa.Table, starts: Array, columns: Columns)
     wanted = {"_owner", "session_id", "page_id", "timestamp", "randomized", "layout"}
     wanted |= {column.name for column in columns.context.columns}
     heads = shard.select([name for name in shard.column_names if name in wanted]).take(starts)
-    keys = pc.binary_join_element_wise(heads["session_id"], heads["page_id"], cells.KEY_SEPARATOR)
+    separator = pa.scalar(cells.KEY_SEPARATOR, heads["page_id"].type)  # string or large_string
+    keys = pc.binary_join_element_wise(heads["session_id"], heads["page_id"], separator)
     yield pages["owner"], _ids(heads["_owner"])
     yield pages["session"], _ids(heads["session_id"])
     yield pages["key"], _ids(keys)
