@@ -103,6 +103,17 @@ def test_a_warm_start_begins_where_the_earlier_model_ended():
     np.testing.assert_allclose(after, before, atol=0.05)
 
 
+def test_a_warm_start_that_learns_nothing_scores_list_columns_as_before():
+    frame = toy_log(300, lambda frame: frame["kind"].map({"a": 0.6, "b": 0.2, "c": 0.05}))
+    frame["tags"] = [[kind, "new", "sale"] for kind in frame["kind"]]
+    settings = {"epochs": 3, "critic_weight": 0}
+    earlier = planogram.train_reranker(frame, method="pisdr", settings=settings)
+    frozen = settings | {"learning_rate": 1e-12}
+    warm = planogram.train_reranker(frame, method="pisdr", settings=frozen, warm_start=earlier)
+    before, after = (model.predict(frame)["predicted_score"] for model in (earlier, warm))
+    np.testing.assert_allclose(after, before, atol=1e-5)
+
+
 @pytest.mark.parametrize("method", ["auto", "lambdamart"])
 def test_one_page_is_enough_to_train(method):
     page = pd.DataFrame({"page_id": "p", "item_id": list("abc"), "click": [0, 1, 0]})

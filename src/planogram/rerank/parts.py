@@ -70,7 +70,7 @@ class Tokens(nn.Module):
         super().__init__()
         columns = torch.tensor(block.token_columns)
         self.register_buffer("unseen", torch.tensor(vocabulary.unseen)[columns].int(), False)
-        self.register_buffer("membership", nn.functional.one_hot(columns).T.float())
+        self.register_buffer("membership", nn.functional.one_hot(columns).T.float(), False)
         self.is_one_each = len(columns) == len(vocabulary.unseen)
         self.table = nn.Embedding(vocabulary.size, _TOKEN_WIDTH, padding_idx=PADDING)
         self.table.weight.data *= 0.1
