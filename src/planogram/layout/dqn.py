@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import Annotated
 
 import msgspec
@@ -101,9 +102,9 @@ def fit_dqn(steps: Steps, settings: DqnSettings, run: Run) -> Fitted:
     target = copy.deepcopy(network.values)
 
     def batches(step: int) -> Iterator[Tensor]:
-        rng = np.random.default_rng([run.seed, run.team.rank, step])
-        while True:
-            yield from torch.from_numpy(rng.choice(usable, (100, settings.batch))).to(device)
+        rng = np.random.default_rng([run.seed, run.team.rank, 0])
+        blocks = (torch.from_numpy(rng.choice(usable, (100, settings.batch))) for _ in count())
+        return islice((batch for block in blocks for batch in block.to(device)), step, None)
 
     def refresh_target(step: int) -> None:
         if step % settings.target_every == 0:
@@ -119,6 +120,7 @@ def fit_dqn(steps: Steps, settings: DqnSettings, run: Run) -> Fitted:
         batches=batches,
         loss=lambda batch: bellman_loss(network, target, memory, batch, settings),
         after_step=refresh_target,
+        target=target,
     )
     example = {"state": memory.state[:2], "allowed": memory.allowed[:2]}
     return Fitted("network", {GRAPH: to_onnx(network, example, ["values"])})

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from planogram.files import replacing
+from planogram.training.run import Metrics
 
 
 class Progress(msgspec.Struct):
@@ -17,20 +18,25 @@ class Progress(msgspec.Struct):
     best_score: float | None = None
     checks_since_best: int = 0
     finished: bool = False
+    records: list[Metrics] = msgspec.field(default_factory=list)
 
 
 @dataclass
 class State:
     model: nn.Module
+    target: nn.Module
     optimizer: torch.optim.Optimizer
     average: list[Tensor]  # a moving average of each trained parameter, or none
+    loss_sum: Tensor  # since the last check
     best: dict[str, Tensor] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
 
     def save(self, path: Path) -> None:
         groups = {
             "model": self.model.state_dict(),
+            "target": self.target.state_dict(),
             "best": self.best,
+            "loss": {"sum": self.loss_sum},
             "average": dict(enumerate(self.average)),
             **self.optimizer.state_dict()["state"],  # keyed by the parameter's index
         }
@@ -50,6 +56,8 @@ class State:
                 group, name = key.split("/", 1)
                 groups.setdefault(group, {})[name] = saved.get_tensor(key)
         self.model.load_state_dict(groups.pop("model"))
+        self.target.load_state_dict(groups.pop("target", {}))
+        self.loss_sum.copy_(groups.pop("loss")["sum"])
         self.best = groups.pop("best", {})
         for index, tensor in groups.pop("average", {}).items():
             self.average[int(index)].copy_(tensor)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
+import xxhash
 from torch import Tensor, nn
 
 from planogram.errors import InputError
@@ -48,12 +49,14 @@ def fit(
     loss: Callable[[Batch], Tensor],
     validate: Callable[[], float] | None = None,
     after_step: Callable[[int], None] | None = None,
+    target: nn.Module | None = None,
 ) -> None:
     """Train `model` where it lies, and leave it with the weights that validated best.
 
     `batches(step)` yields batches without end, beginning with that step's, so that a resumed job
     skips what it has seen. `validate` gives a score, higher for better, and the same for all of a
-    team. `after_step` gets the number of steps made, to move target networks.
+    team. `after_step` gets the number of steps made, to move target networks. One that is no part
+    of `model` is given as `target`, so that checkpoints hold it.
     """
     _start_warm(model, stage, run)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -61,21 +64,24 @@ def fit(
     optimizer = torch.optim.AdamW(
         trained, plan.learning_rate, weight_decay=plan.weight_decay, fused=True
     )
-    state = State(model, optimizer, [p.detach().clone() for p in trained if plan.averaging])
+    average = [parameter.detach().clone() for parameter in trained if plan.averaging]
+    device = trained[0].device
+    state = State(model, target or nn.Module(), optimizer, average, torch.zeros((), device=device))
     checkpoint = run.checkpoints / f"{stage}.safetensors" if run.checkpoints else None
     if checkpoint and checkpoint.exists():
         state.restore(checkpoint)
+        run.history += state.progress.records
 
-    at, device = state.progress, trained[0].device
-    in_bfloat16 = plan.mixed_precision and has_bfloat16(device)
-    stream, losses, saved_at = batches(at.step), [], time.monotonic()
+    at, in_bfloat16 = state.progress, plan.mixed_precision and has_bfloat16(device)
+    stream, saved_at = batches(at.step), time.monotonic()
     model.train()
     with progress(f"Training {stage}", plan.steps - at.step) as advance:
         while not at.finished:
+            _reseed(run, stage, at.step, device)
             with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
                 value = loss(next(stream))
             _descend(value, trained, state, plan, run)
-            losses.append(value.detach())
+            state.loss_sum += value.detach()
             if after_step:
                 after_step(at.step)
             advance()
@@ -84,20 +90,29 @@ def fit(
             if at.finished or at.step % plan.check_every == 0:
                 with _averaged(trained, state.average):
                     scores = _check(state, plan, validate)
-                mean_loss = torch.stack(losses).mean().item()
+                mean_loss = state.loss_sum.item() / ((at.step - 1) % plan.check_every + 1)
                 if not math.isfinite(mean_loss):
                     raise InputError(f"Training {stage} diverged. Lower its learning_rate.")
-                run.record(stage, step=at.step, loss=mean_loss, **scores)
-                losses.clear()
+                at.records.append(run.record(stage, step=at.step, loss=mean_loss, **scores))
+                state.loss_sum.zero_()
             is_due = at.finished or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS
             if checkpoint and is_due and run.team.leads:
                 state.save(checkpoint)
                 saved_at = time.monotonic()
 
+    _reseed(run, stage, at.step, device)  # for the weights that the next stage starts from
     model.load_state_dict(state.best)
     model.eval()
     for name, tensor in state.best.items():
-        run.weights[f"{stage}/{name}"] = tensor.cpu().numpy()
+        run.weights[f"{stage}/{name}"] = tensor.cpu().contiguous().numpy()  # as safetensors needs
+
+
+def _reseed(run: Run, stage: str, step: int, device: torch.device) -> None:
+    """A step's random draws follow from its number, so a resumed job makes the same ones."""
+    seed = xxhash.xxh32_intdigest(f"{run.seed} {stage} {step}".encode())
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
 
 
 def _descend(loss: Tensor, trained: list[nn.Parameter], state: State, plan: Plan, run: Run) -> None:

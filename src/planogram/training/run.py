@@ -13,7 +13,7 @@ from planogram.arrays import Array
 from planogram.progress import note
 from planogram.team import ALONE, Team
 
-Metrics = dict[str, float | str]
+Metrics = dict[str, int | float | str]
 
 
 @dataclass
@@ -44,9 +44,10 @@ class Run:
             if not any(self.checkpoints.parent.iterdir()):
                 self.checkpoints.parent.rmdir()
 
-    def record(self, stage: str, **values: float) -> None:
+    def record(self, stage: str, **values: float) -> Metrics:
         """Keep one line of training metrics for the bundle."""
         metrics: Metrics = {"stage": stage, **values}
         self.history.append(metrics)
         if self.callback and self.team.leads:
             self.callback(metrics)
+        return metrics
