@@ -4,6 +4,8 @@ torch is imported only in a team of several, so that `predict` starts without it
 """
 
 import os
+import time
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.distributed import Store
 
 T = TypeVar("T")
 
@@ -71,6 +74,27 @@ def join_team() -> Team:
     if cuda.is_available():
         cuda.set_device(int(os.environ["LOCAL_RANK"]))
     backend = "cpu:gloo,cuda:nccl" if cuda.is_available() else "gloo"
-    # Members wait while the leader fits trees, which can take long.
-    dist.init_process_group(backend, timeout=timedelta(hours=2))
-    return Team(dist.get_rank(), dist.get_world_size())
+    patience = timedelta(hours=2)  # members wait while the leader fits trees
+    store, rank, size = next(dist.rendezvous("env://", timeout=patience))
+    fresh = dist.PrefixStore(_name_this_attempt(store, rank, size), store)
+    dist.init_process_group(backend, timeout=patience, store=fresh, rank=rank, world_size=size)
+    return Team(rank, size)
+
+
+def _name_this_attempt(store: "Store", rank: int, size: int) -> str:
+    """A name that all members agree on, and that no earlier start of the job had.
+
+    torchrun's store outlives a restart, with the dead workers' addresses in it, and its count of
+    restarts differs between nodes (pytorch/pytorch#135712).
+    """
+    mine = uuid.uuid4().hex
+    if rank:
+        store.set(f"asks/{rank}", mine)
+        name = store.get(f"answers/{mine}").decode()
+        store.set(f"{name}/heard/{rank}", "")
+        return name
+    for other in range(1, size):
+        while not store.check([f"{mine}/heard/{other}"]):  # the question may be a dead worker's
+            store.set(f"answers/{store.get(f'asks/{other}').decode()}", mine)
+            time.sleep(0.01)
+    return mine
