@@ -102,7 +102,7 @@ def fit_dqn(steps: Steps, settings: DqnSettings, run: Run) -> Fitted:
     target = copy.deepcopy(network.values)
 
     def batches(step: int) -> Iterator[Tensor]:
-        rng = np.random.default_rng([run.seed, run.team.rank, 0])
+        rng = np.random.default_rng([run.seed, run.team.rank])
         blocks = (torch.from_numpy(rng.choice(usable, (100, settings.batch))) for _ in count())
         return islice((batch for block in blocks for batch in block.to(device)), step, None)
 
