@@ -143,6 +143,19 @@ class RankEmbedding(nn.Embedding):
         return pick(self.weight, rank.clamp(max=MAX_RANK))
 
 
+class RowByRow(nn.Sequential):
+    """Layers that train on their input as one matrix.
+
+    With more axes a linear layer returns a view, and autograd copies a view that changes in place.
+    """
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        rows = vectors.flatten(0, -2) if self.training else vectors
+        for layer in self:
+            rows = layer(rows)
+        return rows.view(*vectors.shape[:-1], rows.shape[1]) if self.training else rows
+
+
 class TransformerLayer(nn.Module):
     """Pre-norm self-attention among the slots of a page, then a feed-forward layer."""
 
@@ -152,7 +165,7 @@ class TransformerLayer(nn.Module):
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.combine = nn.Linear(width, width)
         narrow = nn.Linear(2 * width, width)
-        self.feed = nn.Sequential(
+        self.feed = RowByRow(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(inplace=True), narrow
         )
         self.dropout = nn.Dropout(dropout)
@@ -192,7 +205,7 @@ def mlp(*widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1])
+    return RowByRow(*layers[:-1])
 
 
 def pick(table: Tensor, index: Tensor) -> Tensor:
