@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _WORTH_RADIX = 500  # keys
+_WORTH_LOCKSTEP = 1_000  # searches
 
 
 def offsets_of(sizes: Array) -> Array:
@@ -45,6 +46,33 @@ def changes(values: Array) -> Array:
 def run_starts(begins: Array) -> Array:
     """For each element, the index at which its run began."""
     return np.maximum.accumulate(np.arange(len(begins)) * begins)
+
+
+def weighted_sums(values: Array, weights: Array) -> Array:
+    """`values @ weights` without BLAS, whose threads spin on every core for a while afterwards."""
+    sums: Array = np.einsum("...i,i->...", values, weights)
+    return sums
+
+
+def in_unsorted_groups(values: Array, group: Array) -> Array:
+    """The indexes of all elements of the runs of `group` in which `values` do not strictly rise."""
+    begins = changes(group)
+    run = begins.cumsum() - 1
+    is_unsorted = np.zeros(len(values), bool)
+    is_unsorted[run[1:][~(begins[1:] | (values[1:] > values[:-1]))]] = True
+    return np.flatnonzero(is_unsorted.take(run))
+
+
+def count_below(keys: Array, wanted: Array) -> Array:
+    """`keys.searchsorted(wanted)`, with all searches in lockstep so that cache misses overlap."""
+    if len(wanted) < _WORTH_LOCKSTEP or not len(keys):
+        return keys.searchsorted(wanted)
+    low, span = np.zeros(len(wanted), np.int64), len(keys)
+    while half := span // 2:
+        low += (keys[half:].take(low) < wanted) * half
+        span -= half
+    counts: Array = low + (keys.take(low) < wanted)
+    return counts
 
 
 def stable_order(keys: Array) -> Array:

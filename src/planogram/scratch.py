@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from planogram.arrays import Array
 from planogram.errors import InputError
 
-MEMORY_BUDGET = 320 << 20  # bytes
+MEMORY_BUDGET = 512 << 20  # bytes
 _FILE_BYTES = 1 << 30  # arrays share sparse files, since each mapping holds a descriptor
 _SPARE_BYTES = 256 << 20  # for arrays that are handed out and not yet written
 _ALIGNMENT = 64

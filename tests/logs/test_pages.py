@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from planogram import InputError, read_log
-from planogram.logs import limits, sources
+from planogram.logs import limits, sorted_rows, sources
 from planogram.logs.options import ReadOptions
 from planogram.logs.reading import as_log
 from planogram.logs.rewards import resolve_reward
@@ -134,6 +134,24 @@ def test_a_sample_holds_whole_owners(items, contents):
     sample = contents(read_log(items).sample(100))
     assert 100 <= len(sample) < 116
     assert len(sample) == items.user_id.isin(sample.user_id).sum()
+
+
+@pytest.mark.parametrize("large_bytes", [0, 1 << 30])
+def test_shards_merge_pages_that_lie_in_many_runs(items, monkeypatch, large_bytes):
+    monkeypatch.setattr(sorted_rows, "STREAMED_ROWS", 7)
+    monkeypatch.setattr(sources, "_LARGE_BYTES", large_bytes)
+    upstream = np.random.default_rng(0).choice([0.5, 1, 2, np.nan], len(items))
+    items = items.assign(initial_position=upstream)
+    items.loc[items.position == 1, "initial_position"] = 1
+    items = items.sample(frac=1, random_state=0, ignore_index=True)
+    log = read_log(items)
+    for part in (log, *log.split()):
+        rows = pa.concat_tables(part.shards(50)).to_pandas()
+        expected = items[items.session_id.isin(rows.session_id)].sort_values(
+            ["user_id", "timestamp", "initial_position", "item_id"]
+        )
+        assert len(rows) == part.n_rows
+        assert list(rows["_row"]) == list(expected.index)
 
 
 def test_attached_columns_follow_their_rows(items):

@@ -32,19 +32,20 @@ def affinities(history: History, schema: Schema, first: int) -> tuple[list[str],
     statistics = _statistics(history, schema, repeats)
 
     # Each column's value is the mean over its tokens. One that is no repeat reads the last zero.
-    table = np.zeros((len(statistics), len(repeats.page) + 1))
-    table[:, :-1] = list(statistics.values())
+    table = np.zeros((len(repeats.page) + 1, len(statistics)), "f4")
+    table[:-1].T[...] = list(statistics.values())
     rows = slice(history.pages.offsets[first], None)
     repeat_at, is_there = repeats.of_tokens()[rows].T, is_there[rows].T
     followed = schema.facts.followed
     means = np.empty((len(statistics), len(followed), is_there.shape[1]), "f4")
     for column in range(len(followed)):
         own = slice(*column_of_place.searchsorted([column, column + 1]))
-        values = table.take(repeat_at[own], axis=1)  # [statistic, place, row]
-        if len(values[0]) == 1:
-            means[:, column] = values[:, 0]
+        values = table.take(repeat_at[own], axis=0)  # [place, row, statistic]
+        if len(values) == 1:
+            means[:, column] = values[0].T
         else:
-            means[:, column] = values.sum(axis=1) / np.maximum(is_there[own].sum(axis=0), 1)
+            counts = np.maximum(is_there[own].sum(axis=0, dtype="f4"), 1)
+            np.divide(values.sum(axis=0).T, counts, out=means[:, column])
     columns = schema.columns.item.names("tokens")
     names = [f"{columns[c]}: {what}" for what in statistics for c in followed]
     return names, means.reshape(len(names), means.shape[2])

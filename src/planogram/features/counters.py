@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
-from planogram.arrays import Array, changes, stable_order
+from planogram.arrays import Array, changes, count_below, stable_order
 from planogram.codes import factorized, mapped
 from planogram.features.cells import MISSING
 from planogram.features.pages import Pages
@@ -162,9 +162,7 @@ class Counters:
             shape = (len(items), *self.sums.shape[1:])
             return Reading(np.zeros(shape), np.full(len(items), LAST_TICK))
         index = np.minimum(mapped(self.items.searchsorted, items), len(self.items) - 1)
-        wanted = index << 32 | horizons
-        order, cell = stable_order(wanted), np.empty_like(wanted)
-        cell[order] = self.keys.searchsorted(wanted.take(order)) - 1  # far faster in order
+        cell = count_below(self.keys, index << 32 | horizons) - 1
         key = self.keys.take(cell)
         known = (self.items.take(index) == items) & (key >> 32 == index) & (cell >= 0)
         decay = _decay((horizons - (key & LAST_TICK)) * known) * known

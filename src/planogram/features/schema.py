@@ -8,7 +8,7 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from planogram.arrays import Array, changes
+from planogram.arrays import Array, changes, weighted_sums
 from planogram.features.columns import Block, Column, Columns
 from planogram.features.matching import token_overlap
 from planogram.features.pages import Pages
@@ -62,7 +62,7 @@ class Schema:
         amounts = np.nan_to_num(rows["outcomes"][shown]).astype("f8")
         engaging = _engaging(columns, reward)
         engaged = (amounts[:, engaging] != 0).any(axis=1)
-        values = amounts[engaged] @ _weights(columns, reward)
+        values = weighted_sums(amounts[engaged], _weights(columns, reward))
         probe = sample.take(np.arange(0, len(sample), len(sample) // _PROBE_PAGES + 1))
         facts = Facts(
             spans_time=spans_time,
@@ -133,7 +133,7 @@ def _base_rate(amount: Array, slot: Array) -> tuple[float, float]:
         return float(amount.sum() / max(len(amount), 1)), 0.0
     exposure = (slot > 0) / np.maximum(slot, 1)
     centred = exposure - exposure.mean()
-    slope = float(centred @ amount / max(centred @ centred, 1e-9))
+    slope = float(weighted_sums(centred, amount) / max(weighted_sums(centred, centred), 1e-9))
     slope = min(max(slope, 0.0), 0.95 * amount.mean() / exposure.mean())
     return float(amount.mean() - slope * exposure.mean()), float(slope)
 
@@ -149,7 +149,7 @@ def _compared(probe: Pages) -> list[int]:
     outcome, strengths = np.nan_to_num(probe.rows["outcomes"][:, 0]), []
     for values in np.nan_to_num(probe.rows["numbers"].T):
         rank = np.sort(values).searchsorted(values)
-        strengths.append(abs((rank - rank.mean()) @ outcome) / (rank.std() + 1e-9))
+        strengths.append(abs(weighted_sums(rank - rank.mean(), outcome)) / (rank.std() + 1e-9))
     return sorted(np.argsort(strengths, kind="stable")[-MAX_COMPARED_NUMBERS:].tolist())
 
 

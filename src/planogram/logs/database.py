@@ -15,6 +15,7 @@ import pyarrow as pa
 from planogram.errors import InputError
 from planogram.threads import usable_cores
 
+STREAMED_ROWS = 100_000  # in a batch
 _BASE_MEMORY_MB = 1024
 _MEMORY_MB_PER_THREAD = 160  # each thread sorts and hashes in buffers of its own
 _MAX_THREADS = 8
@@ -67,9 +68,13 @@ class Database:
     def arrow(self, query: str) -> pa.Table:
         return self.connection.sql(query).to_arrow_table()
 
-    def stream(self, query: str) -> pa.RecordBatchReader:
-        """Read a result in batches, while other queries go on."""
-        reader = _quiet(self.connection.cursor()).sql(query).to_arrow_reader(100_000)
+    def stream(
+        self, query: str, rows: int = STREAMED_ROWS, in_order: bool = True
+    ) -> pa.RecordBatchReader:
+        """Read a result in batches, while other queries go on. Any order lets all threads work."""
+        cursor = _quiet(self.connection.cursor())
+        cursor.execute(f"SET SESSION preserve_insertion_order = {in_order}")
+        reader = cursor.sql(query).to_arrow_reader(rows)
 
         def batches(_keep_open: Database) -> Iterator[pa.RecordBatch]:
             yield from reader

@@ -32,7 +32,8 @@ def find_repeats(source: Source, grouping: Grouping, among: Mapping[str, str]) -
         for value, condition in among.items()
     }
     hashes, start = Scratch().empty((len(keys), source.offsets[-1]), "u8"), 0
-    for batch in source.database.stream(f"SELECT {', '.join(keys.values())} FROM {grouping.rows}"):
+    query = f"SELECT {', '.join(keys.values())} FROM {grouping.rows}"
+    for batch in source.database.stream(query, in_order=False):
         hashes[:, start : (start := start + len(batch))] = [c.to_numpy() for c in batch.columns]
     repeats = {}
     for (value, key), twice in zip(keys.items(), in_parallel(_twice, hashes), strict=True):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from planogram.arrays import Array, changes, group_of, offsets_of
+from planogram.arrays import Array, changes, group_of, in_unsorted_groups, offsets_of
 from planogram.logs.contents import Contents
 from planogram.logs.pages import PAGE_ROLES
 from planogram.logs.sorted_rows import SIDE_ROW, SortedRows
@@ -55,8 +55,6 @@ def _slots(slot: Array, page: Array, place: Array) -> Array:
     """Each slot's rank in its page, from 1; 0 for none."""
     rank, is_none = place + 1, np.isnan(slot)
     filled = np.where(is_none, np.inf, slot)
-    is_shuffled = np.zeros(page[-1] + 1, bool)
-    is_shuffled[page[1:][(filled[1:] < filled[:-1]) & (place[1:] > 0)]] = True
-    rows = np.flatnonzero(is_shuffled[page])
+    rows = in_unsorted_groups(filled, page)
     rank[rows[np.lexsort((filled[rows], page[rows]))]] = place[rows] + 1
     return np.where(is_none, 0, rank).astype(np.int16)

@@ -1,24 +1,29 @@
 """A log's rows by page and upstream order, sorted once for all that read them."""
 
-from bisect import bisect_left
 from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from planogram.arrays import Array
+from planogram.arrays import Array, in_unsorted_groups
 from planogram.logs.contents import Contents
-from planogram.logs.database import blaming
+from planogram.logs.database import STREAMED_ROWS, blaming
 from planogram.logs.options import Empty
 from planogram.logs.side_tables import SIDE_KEYS
 from planogram.scratch import Scratch
+from planogram.threads import in_parallel
 
 FIRST_AMOUNT = "_first:"  # before an outcome's name, since a feature may be called "click_first"
 SIDE_ROW = "_row:"  # before a side table's name
+_MAX_RUNS = 500  # each shard reads from all of them
 
 
 class SortedRows:
-    """The rows of `pages`, as Arrow batches in scratch space."""
+    """The rows of `pages` in scratch space, as runs that are each sorted by page.
+
+    A shard merges its stretch of every run. Sorting whole rows in DuckDB costs far more.
+    """
 
     def __init__(self, contents: Contents, pages: str, columns: Mapping[str, str]) -> None:
         joined = f"{contents.grouping.rows} r JOIN {pages} p USING (_scope, page_id)"
@@ -26,28 +31,41 @@ class SortedRows:
             key, holder = SIDE_KEYS[name], "r" if name == "items" else "p"
             joined += f" LEFT JOIN {table} {name} ON {name}.{key} = {holder}.{key}"
         chosen = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(columns.values()))
-        order = f"_page, {columns['initial_position']}, {columns['item_id']}"
-        scratch = Scratch(on_disk=contents.database.large)
-        self._names, self._batches, self._last_pages = list(columns), [], []
+        scratch, self._names = Scratch(on_disk=contents.database.large), list(columns)
+        run_rows = max(STREAMED_ROWS, contents.n_rows // _MAX_RUNS)
         with blaming(contents.source.label):
-            reader = contents.database.stream(
-                f"SELECT _page, {chosen} FROM {joined} ORDER BY {order}"
-            )
-            for batch in reader:
-                self._batches.append(_kept(batch, scratch))
-                self._last_pages.append(batch["_page"][-1].as_py())
+            query = f"SELECT _page, {chosen} FROM {joined}"
+            reader = contents.database.stream(query, run_rows, in_order=False)
+            runs = list(in_parallel(lambda rows: _kept(_by_page(rows), scratch), reader, most=1))
+        self._runs = [(run, run["_page"].to_numpy()) for run in runs]
 
     def of(self, pages: Array) -> pa.Table:
         """The rows of the pages whose `_page` is among these, which are sorted."""
-        low, high = (bisect_left(self._last_pages, page) for page in (pages[0], pages[-1] + 1))
-        parts, is_run = [], pages[-1] - pages[0] + 1 == len(pages)
-        for batch in self._batches[low : high + 1]:
-            page = batch["_page"].to_numpy()
+        parts, is_wanted = [], np.bincount(pages - pages[0]) > 0
+        for run, page in self._runs:
             start, stop = page.searchsorted([pages[0], pages[-1] + 1])
-            part = batch[start:stop]
-            parts.append(part if is_run else part.filter(np.isin(page[start:stop], pages)))
-        table = pa.Table.from_batches(parts)
-        return table.remove_column(0).rename_columns(self._names)
+            part, kept = run[start:stop], is_wanted[page[start:stop] - pages[0]]
+            parts.append(part if kept.all() else part.filter(kept))
+        merged = pa.concat_batches(parts)
+        page = merged["_page"].to_numpy()
+        rows = merged.remove_column(0).rename_columns(self._names)
+        return pa.Table.from_batches([rows.take(_upstream_order(rows, page))])
+
+
+def _by_page(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.take(rows["_page"].to_numpy().argsort(kind="stable"))
+
+
+def _upstream_order(rows: pa.RecordBatch, page: Array) -> Array:
+    """By page and initial position. Ties go by item, not by the file."""
+    by_page = page.argsort(kind="stable")
+    page, initial = page.take(by_page), rows["initial_position"].to_numpy(zero_copy_only=False)
+    unsorted = in_unsorted_groups(initial.take(by_page), page)
+    keys = rows.select(["initial_position", "item_id", "_row"]).take(by_page[unsorted])
+    keys = keys.add_column(0, "page", pa.array(page[unsorted]))
+    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+    by_page[unsorted] = by_page[unsorted].take(order)
+    return by_page
 
 
 def _kept(batch: pa.RecordBatch, scratch: Scratch) -> pa.RecordBatch:

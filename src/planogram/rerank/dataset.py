@@ -77,20 +77,21 @@ def build_dataset(
         return pages, Counts.of_pages(pages, None if spans_time else _folds(pages, validating))
 
     scratch, shards, counts = Scratch(), [], []
+    until_summed = Scratch()  # files of its own, which go when the counts do
     with progress("Reading", None) as advance:
         for pages, counted in in_parallel(load, _own_shards(log, columns, team), most=2):
-            counts.append(counted.kept_in(scratch))
+            counts.append(counted.kept_in(until_summed))
             shards.append(Pages(scratch.keep(pages.pages), scratch.keep(pages.rows)))
             advance()
     if team.size > 1:
         if not all(team.gather(len(shards))):
             raise InputError(f"The log has too few users to share among {team.size} processes.")
-        counts = [part.kept_in(scratch) for part in team.exchange(counts)]
+        counts = [part.kept_in(until_summed) for part in team.exchange(counts)]
     with ThreadPoolExecutor(1) as meanwhile:
         building = meanwhile.submit(Counters.build, counts, scratch, "f4")  # as a model saves them
         schema = _fit_schema(log, columns, _sample(shards, team), reward, validating)
     counters = building.result()
-    del counts
+    del counts, counted, until_summed
     if earlier:
         vocabularies = ("item_vocabulary", "context_vocabulary")
         schema = replace(earlier, **{name: getattr(schema, name) for name in vocabularies})

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from planogram.arrays import Array
+from planogram.arrays import Array, weighted_sums
 from planogram.clock import SESSION_GAP_SECONDS
 from planogram.features.pages import Pages
 from planogram.features.schema import Schema
@@ -39,7 +39,7 @@ class Labels:
         return cls(
             known=known,
             engaged=outcomes[:, schema.engaging].any(axis=1),
-            reward=(outcomes @ schema.reward_weights).astype("f4"),
+            reward=weighted_sums(outcomes, schema.reward_weights).astype("f4"),
             outcomes=outcomes / np.array(schema.facts.units, "f4"),
             slot=rows["slot"] * rows["shown"],
             randomized=heads["randomized"],
